@@ -1,0 +1,31 @@
+"""YOLOv3 in Python, on its own fast CPU engine."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yolov3.detection.detections import Detections as Detections
+    from yolov3.detection.detector import Detector as Detector
+    from yolov3.errors import Yolov3Error as Yolov3Error
+    from yolov3.formats import load_model as load_model
+    from yolov3.model import Model as Model
+
+# Imported on first use, so that `yolov3 --help` is instant and detecting never loads what training needs.
+_HOMES = {
+    "Detections": "detection.detections",
+    "Detector": "detection.detector",
+    "Model": "model",
+    "Yolov3Error": "errors",
+    "load_model": "formats",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'yolov3' has no attribute {name!r}")
+    return getattr(import_module(f"yolov3.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

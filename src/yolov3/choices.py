@@ -1,0 +1,7 @@
+"""The named options that the command line and the Python API share. Importing them costs nothing."""
+
+from typing import Literal
+
+Resize = Literal["rect", "letterbox", "stretch"]
+BackendName = Literal["auto", "native", "torch", "onnx"]
+Precision = Literal["auto", "int16", "int8", "fp32", "fp16", "bf16"]

@@ -1,0 +1,120 @@
+"""Open any model file that we know, and save one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike as OsPathLike
+from pathlib import Path
+
+from yolov3.architectures import ARCHITECTURES
+from yolov3.errors import ModelError
+from yolov3.files import PathLike, read_lines, read_text
+from yolov3.formats.cfg import Config, read_cfg
+from yolov3.formats.darknet import partial_layers, read_darknet, write_darknet
+from yolov3.formats.pytorch import read_pth
+from yolov3.formats.safetensors import read_safetensors, write_safetensors
+from yolov3.formats.stored import refuse_impostor
+from yolov3.graph import Graph, Size, Yolo
+from yolov3.model import Model, numbered_names, seeded_weights
+from yolov3.validation import SizeLike, check_graph, check_size, parse_size
+
+ModelLike = Model | PathLike
+Names = PathLike | Sequence[str]
+
+
+def load_model(
+    model: ModelLike,
+    cfg: PathLike | None = None,
+    names: Names | None = None,
+    anchors: PathLike | None = None,
+    *,
+    imgsz: SizeLike | None = None,
+    allow_untrained: bool = False,
+) -> Model:
+    """Open a .weights, .conv.N, .pth or .safetensors file.
+
+    `names` is a file with a name on each line, or the names themselves. `anchors` is a file of comma-separated
+    widths and heights. With `allow_untrained`, a cfg alone or an architecture's name gives seeded random weights.
+    """
+    if not isinstance(model, Model):
+        path = Path(model).expanduser()
+        model = _open(path, Path(cfg).expanduser() if cfg else None, allow_untrained)
+        if names is None and path.suffix.lower() != ".safetensors" and model.graph.heads:
+            names = _beside(path, ".names")
+    if names is not None:
+        model = replace(model, names=_names(names, model.graph.classes))
+    if anchors is not None:
+        model = _with_anchors(model, Path(anchors))
+    if imgsz is not None:
+        model = replace(model, size=parse_size(imgsz))
+        check_size(model.graph, model.size)
+    return model
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    """Write a .safetensors file, or under any other name a Darknet .weights file with its .cfg and .names."""
+    (write_safetensors if Path(path).suffix.lower() == ".safetensors" else write_darknet)(model, Path(path))
+
+
+def _open(path: Path, cfg: Path | None, allow_untrained: bool) -> Model:
+    suffix = path.suffix.lower()
+    if suffix == ".cfg" or (str(path) in ARCHITECTURES and not path.is_file()):
+        if not allow_untrained:
+            raise ModelError(f"{path} is a network without weights; give a .weights, .pth or .safetensors file")
+        graph, size, resize, _ = read_cfg(path) if suffix == ".cfg" else _built(str(path))
+        return Model(graph, seeded_weights(graph), numbered_names(graph.classes), size, resize)
+    if not path.is_file():
+        raise ModelError(f"no model file at {path}")
+    if suffix in (".safetensors", ".pth", ".pt"):
+        try:
+            refuse_impostor(path)
+        except ModelError as error:
+            raise ModelError(f"{path} ({path.stat().st_size:,} bytes) is not a model: {error}") from None
+    if suffix == ".safetensors":
+        if cfg:
+            raise ModelError(f"{path} describes its own network, so it takes no cfg")
+        return read_safetensors(path)
+    cfg = cfg or _beside(path, ".cfg")
+    if suffix in (".pth", ".pt"):
+        return read_pth(path, read_cfg(cfg) if cfg else None)
+    if cfg:
+        return read_darknet(path, read_cfg(cfg))
+    if partial_layers(path) and _family(path) in ARCHITECTURES:
+        return read_darknet(path, _built(_family(path)))
+    raise ModelError(f"Darknet weights need their cfg: give --cfg, or put it at {path.with_suffix('.cfg')}")
+
+
+def _built(name: str) -> Config:
+    graph = ARCHITECTURES[name]()
+    return Config(graph, Size(416, 416) if graph.heads else Size(256, 256), "rect")
+
+
+def _family(path: Path) -> str:
+    """The cfg's stem, in the names that Darknet gives to weights: NAME_final, NAME_4000, NAME.conv.74."""
+    return re.sub(r"\.conv(\.\d+)?$|_(final|best|last|ema|\d+)$", "", path.stem)
+
+
+def _beside(path: Path, suffix: str) -> Path | None:
+    candidates = (path.with_suffix(suffix), path.with_name(_family(path) + suffix))
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def _names(source: Names, classes: int) -> tuple[str, ...]:
+    if isinstance(source, str | OsPathLike):
+        origin, names = str(source), tuple(name for _, name in read_lines(Path(source).expanduser()))
+    else:
+        origin, names = "the list", tuple(map(str, source))
+    if len(names) != classes:
+        raise ModelError(f"{origin} has {len(names)} names, but the model has {classes} classes")
+    return names
+
+
+def _with_anchors(model: Model, path: Path) -> Model:
+    needed = 2 * max((len(head.anchors) for head in model.graph.heads.values()), default=0)
+    items = read_text(path).replace(",", " ").split()
+    if len(items) != needed or not all(re.fullmatch(r"\d+\.?\d*", item) for item in items):
+        raise ModelError(f"{path} must hold {needed} numbers: each anchor's width and height, smallest first")
+    anchors = tuple(zip(map(float, items[::2]), map(float, items[1::2])))
+    graph = Graph(tuple(replace(x, anchors=anchors) if isinstance(x, Yolo) else x for x in model.graph.layers))
+    check_graph(graph, model.size)
+    return replace(model, graph=graph)

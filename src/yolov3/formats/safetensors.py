@@ -1,0 +1,44 @@
+"""Our own model file: one .safetensors that describes itself. Arrays are named LAYER.kernel, LAYER.bias and so on."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from yolov3.errors import ModelError
+from yolov3.files import replacing
+from yolov3.formats.metadata import from_metadata, to_metadata
+from yolov3.formats.stored import Shapes, stored_weights
+from yolov3.model import Model, weight_shapes
+
+
+def read_safetensors(path: Path) -> Model:
+    absolute = path.absolute()
+    try:
+        with safe_open(absolute, "numpy") as file:
+            model = from_metadata(file.metadata() or {}, path)
+            for index, conv, channels in model.graph.convolutions():
+                for name, shape in weight_shapes(conv, channels).items():
+                    stored = file.get_slice(f"{index}.{name}")
+                    if tuple(stored.get_shape()) != shape or stored.get_dtype() not in ("F32", "F16"):
+                        raise ModelError(f"{path}: {index}.{name} should be floats of shape {shape}")
+    except SafetensorError as error:
+        raise ModelError(f"{path} is damaged or cut short ({error})") from None
+
+    def read(index: int, shapes: Shapes) -> dict[str, np.ndarray]:
+        with safe_open(absolute, "numpy") as file:
+            return {name: file.get_tensor(f"{index}.{name}") for name in shapes}
+
+    return replace(model, weights=stored_weights(path, model.graph, read))
+
+
+def write_safetensors(model: Model, path: Path) -> None:
+    arrays = {
+        f"{index}.{name}": np.ascontiguousarray(array)
+        for index, weights in model.weights.items()
+        for name, array in weights.arrays().items()
+    }
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(arrays, to_metadata(model)))

@@ -1,0 +1,47 @@
+"""Checks that every reader of weights shares."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from yolov3.errors import ModelError
+from yolov3.graph import Graph
+from yolov3.model import ConvWeights, LazyWeights, weight_shapes
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def refuse_impostor(path: Path) -> None:
+    """Recognise the files that a failed download leaves under a model's name."""
+    with path.open("rb") as file:
+        start = file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError("it is a Git LFS pointer; run `git lfs pull` to fetch the real file")
+    if start.startswith((b"<!doctype", b"<html", b"<head", b"<?xml")):
+        raise ModelError("it is an HTML page; the download failed, so fetch it again")
+
+
+def stored_weights(path: Path, graph: Graph, read: Callable[[int, Shapes], Mapping[str, np.ndarray]]) -> LazyWeights:
+    """Weights that `read` fetches from `path` for one layer at a time, checked as they arrive."""
+    expected = {index: weight_shapes(conv, channels) for index, conv, channels in graph.convolutions()}
+    absolute = path.absolute()
+    version = _version(absolute)
+
+    def read_checked(index: int) -> ConvWeights:
+        if _version(absolute) != version:
+            raise ModelError(f"{path} has changed since it was opened; load it again")
+        arrays = {name: array.astype(np.float32, copy=False) for name, array in read(index, expected[index]).items()}
+        for name, array in arrays.items():
+            if not np.isfinite([array.min(), array.max()]).all() or (name == "variance" and array.min() < 0):
+                raise ModelError(
+                    f"{path}: layer {index} has impossible values in its {name}; "
+                    "the file is damaged, belongs to another network, or comes from a training that diverged"
+                )
+        return ConvWeights(**arrays)
+
+    return LazyWeights(expected, read_checked)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
