@@ -1,0 +1,69 @@
+"""Choose how to compute a convolution, from an estimate of the processor cycles that each way would take."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from yolov3.engine.kernels.direct import PIXEL, Window
+from yolov3.engine.kernels.numbers import Int8, Int16, Numbers
+from yolov3.engine.kernels.transforms import Transform
+from yolov3.engine.target import Target
+from yolov3.graph import Shape
+
+MEMORY_BYTES_PER_CYCLE = 4  # what one core draws from main memory while the others do too
+OVERLAP = 2  # arithmetic and memory traffic add up as this norm: 1 would be their sum, infinity the larger
+# Winograd amplifies rounding with the size of the tile: 2.6 times at 3, 4.8 at 4, 21 at 6.
+LARGEST_TILE = {32: 6, 16: 6, 8: 4}
+LARGEST_STRIDED_TILE = 4  # beyond 9 points, an axis no longer fits the registers
+LEAST_INT8_DEPTH = 128  # shallower layers gain little time, and lose the most accuracy
+
+
+class Method(NamedTuple):
+    cycles: float  # for each output pixel
+    numbers: Numbers
+    transform: Transform | None
+
+
+def best_method(target: Target, bits: int, window: Window, channels: int, output: Shape) -> Method:
+    """The quickest way that uses numbers of at least `bits` bits."""
+    return min(_methods(target, bits, window, channels, output), key=lambda method: method.cycles)
+
+
+def _methods(target: Target, bits: int, window: Window, channels: int, output: Shape) -> Iterator[Method]:
+    for numbers in (Numbers(target), Int16(target), Int8(target)):
+        if numbers.bits < bits or (numbers.bits == 8 and min(channels, output.channels) < LEAST_INT8_DEPTH // 2):
+            continue
+        yield Method(_direct_cycles(numbers, window, channels, output), numbers, None)
+        if window.size == 3 and window.dilation == 1 and window.stride <= 2:
+            for tile in range(2, (LARGEST_TILE[numbers.bits] if window.stride == 1 else LARGEST_STRIDED_TILE) + 1):
+                transform = Transform(tile, window.stride)
+                yield Method(_winograd_cycles(numbers, transform, channels, output), numbers, transform)
+
+
+def _direct_cycles(numbers: Numbers, window: Window, channels: int, output: Shape) -> float:
+    depth, lanes = window.size**2 * channels, numbers.target.lanes
+    prepare = (window != PIXEL) * (6 + 1.2 * depth / lanes) + numbers.is_scaled * (6 + 2 * depth / lanes)
+    finish = (2 + numbers.is_scaled) * math.ceil(output.channels / lanes)
+    pixels = output.height * output.width
+    return prepare + _product_cycles(numbers, pixels, depth, output.channels) / pixels + finish
+
+
+def _winograd_cycles(numbers: Numbers, transform: Transform, channels: int, output: Shape) -> float:
+    tiles = math.ceil(output.height / transform.tile) * math.ceil(output.width / transform.tile)
+    rows = transform.points_along(output.height) * transform.points_along(output.width) / transform.points**2
+    vectors_in, vectors_out = (math.ceil(count / numbers.target.lanes) for count in (channels, output.channels))
+    transforms = (5 + 4 * numbers.is_scaled) * vectors_in + 6 * numbers.is_scaled + 8 * vectors_out
+    per_position = tiles * transforms + _product_cycles(numbers, rows, channels, output.channels)
+    return transform.points**2 * per_position / (output.height * output.width)
+
+
+def _product_cycles(numbers: Numbers, rows: float, depth: int, filters: int) -> float:
+    target = numbers.target
+    vectors = numbers.words(depth) * math.ceil(filters / target.lanes)
+    if not numbers.is_scaled or target.has_vnni:
+        cycles_each: float = 0.5
+    else:
+        cycles_each = 0.68 if numbers.bits == 16 and target.multiplies_pairs else numbers.per_word
+    each_row = max(vectors * cycles_each, numbers.words(depth))  # a row's words are broadcast one a cycle
+    arithmetic, memory = rows * each_row, vectors * target.lanes * 4 / MEMORY_BYTES_PER_CYCLE
+    return (arithmetic**OVERLAP + memory**OVERLAP) ** (1 / OVERLAP)
