@@ -1,0 +1,56 @@
+"""A back end does one thing: pictures in, head outputs out."""
+
+from typing import Protocol, get_args
+
+import numpy as np
+
+from yolov3.choices import BackendName, Precision
+from yolov3.errors import Yolov3Error, check_choice, require
+from yolov3.model import Model
+
+PRECISIONS = {"native": ("int16", "int8", "fp32"), "torch": ("fp32", "fp16", "bf16"), "onnx": ("fp32",)}
+
+
+class Backend(Protocol):
+    description: str
+    streams: int  # how many pictures it is best given at once, each from its own thread
+
+    def forward(self, batch: np.ndarray, sharing: int = 1) -> list[np.ndarray]:
+        """uint8 RGB [N, H, W, 3] to float32 [N, rows, columns, channels] for each output.
+
+        `sharing` is the number of threads that are calling side by side.
+        """
+
+
+def make_backend(
+    model: Model,
+    name: BackendName = "auto",
+    precision: Precision = "auto",
+    device: str | None = None,
+    threads: int | None = None,
+) -> Backend:
+    check_choice("back end", name, get_args(BackendName))
+    check_choice("precision", precision, get_args(Precision))
+    if threads is not None and not 1 <= threads <= 1024:
+        raise Yolov3Error(f"threads must be 1 to 1024, not {threads}")
+    on_cpu = device in (None, "cpu", "auto")
+    if name == "auto":
+        name = "native" if on_cpu and precision in ("auto", *PRECISIONS["native"]) else "torch"
+    if precision not in ("auto", *PRECISIONS[name]):
+        raise Yolov3Error(f"the {name} back end has {', '.join(PRECISIONS[name])}, but not {precision}")
+    if name != "torch" and not on_cpu:
+        raise Yolov3Error(f"the {name} back end runs on the CPU, not on device {device}")
+    if name == "native":
+        from yolov3.engine import Engine
+
+        return Engine(model, "int16" if precision == "auto" else precision, threads)
+    if name == "onnx":
+        for package in ("onnx", "onnxruntime"):
+            require(package, "onnx", "the onnx back end")
+        from yolov3.backends.onnx import OnnxBackend
+
+        return OnnxBackend(model, threads)
+    require("torch", "train", "the torch back end")
+    from yolov3.backends.torch import TorchBackend
+
+    return TorchBackend(model, precision, "cpu" if on_cpu else str(device), threads)

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from yolov3 import choices
+
+Model = Annotated[str, Option("--model", "-m", metavar="FILE", help="A .weights, .pth or .safetensors file.")]
+AnyModel = Annotated[
+    str,
+    Option("--model", "-m", metavar="M", help="A model file, a cfg, or yolov3, yolov3-tiny, yolov3-spp or darknet53."),
+]
+Cfg = Annotated[Path | None, Option(help="The Darknet cfg. Default: the one beside the weights.")]
+Names = Annotated[Path | None, Option(help="A file with one class name on each line.")]
+Anchors = Annotated[Path | None, Option(help="A file of anchor widths and heights, for a .pth trained with its own.")]
+Imgsz = Annotated[str | None, Option(metavar="416|WxH", help="The network's input size. Default: the model's.")]
+Resize = Annotated[choices.Resize | None, Option(help="How a picture is fitted to the input. Default: the model's.")]
+Backend = Annotated[choices.BackendName, Option(help="What runs the network.")]
+Precision = Annotated[choices.Precision, Option(help="auto is int16 on the native engine, and fp16 on a GPU.")]
+Device = Annotated[str | None, Option(metavar="D", help="cpu, or a PyTorch device such as cuda, 0 or mps.")]
+Threads = Annotated[int | None, Option(metavar="N", help="Default: one for each core that this process may use.")]
+Conf = Annotated[float, Option(help="The least score of a box.")]
+Iou = Annotated[float, Option(help="The most that two boxes of one class may overlap.")]
+MaxDet = Annotated[int, Option(help="The most boxes in one picture.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
