@@ -4,10 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from yolov3.data.opening import open_dataset as open_dataset
     from yolov3.detection.detections import Detections as Detections
     from yolov3.detection.detector import Detector as Detector
     from yolov3.errors import Yolov3Error as Yolov3Error
+    from yolov3.evaluation.evaluate import evaluate as evaluate
     from yolov3.formats import load_model as load_model
+    from yolov3.formats import save_model as save_model
     from yolov3.model import Model as Model
 
 # Imported on first use, so that `yolov3 --help` is instant and detecting never loads what training needs.
@@ -16,7 +19,10 @@ _HOMES = {
     "Detector": "detection.detector",
     "Model": "model",
     "Yolov3Error": "errors",
+    "evaluate": "evaluation.evaluate",
     "load_model": "formats",
+    "open_dataset": "data.opening",
+    "save_model": "formats",
 }
 __all__ = list(_HOMES)
 

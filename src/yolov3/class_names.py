@@ -40,3 +40,9 @@ def coco_category_ids(names: Sequence[str]) -> Sequence[int]:
     """COCO's own ids, with their gaps, for its 80 classes; otherwise 1, 2, 3 and so on."""
     is_coco = len(names) == 80 and (are_numbers(names) or match_names(names, COCO_NAMES) == list(range(80)))
     return COCO_IDS if is_coco else range(1, len(names) + 1)
+
+
+def picture_id(stem: str) -> int | str:
+    """The image id that COCO's tools would give a file of this name."""
+    number = stem.rpartition("_")[2] if stem.startswith("COCO_") else stem
+    return int(number) if number.isdecimal() and len(number) < 19 else stem

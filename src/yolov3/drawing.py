@@ -2,6 +2,7 @@
 
 import colorsys
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -12,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from yolov3.errors import Yolov3Error
+from yolov3.images import read_picture
 
 log = logging.getLogger(__name__)
 Colour = tuple[int, int, int]
@@ -64,6 +66,25 @@ def draw_marks(picture: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     for tag, corner in reversed([(tag, _free_corner(tag, box, picture, taken)) for tag, box in tags]):
         picture.paste(tag, corner)
     return picture
+
+
+def preview(path: Path, side: int = 560) -> tuple[Image.Image, float]:
+    """A picture scaled to `side` pixels along its longer side, and the scale."""
+    pixels, size = read_picture(path, lambda size: max(size) // side)
+    scale = side / max(size)
+    return Image.fromarray(pixels).resize((math.ceil(size.width * scale), math.ceil(size.height * scale))), scale
+
+
+def contact_sheet(pictures: Sequence[Image.Image]) -> Image.Image:
+    columns = math.ceil(math.sqrt(len(pictures)))
+    width, height = (max(sides) + 6 for sides in zip(*(picture.size for picture in pictures)))
+    sheet = Image.new("RGB", (columns * width, math.ceil(len(pictures) / columns) * height), "white")
+    for place, picture in enumerate(pictures):
+        row, column = divmod(place, columns)
+        sheet.paste(
+            picture, (column * width + (width - picture.width) // 2, row * height + (height - picture.height) // 2)
+        )
+    return sheet
 
 
 def save_picture(picture: Image.Image, path: Path) -> None:

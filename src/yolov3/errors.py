@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class Yolov3Error(Exception):
@@ -15,6 +16,21 @@ class ModelError(Yolov3Error):
 
 class ImageError(Yolov3Error):
     """A picture that cannot be read."""
+
+
+class DatasetError(Yolov3Error):
+    """A dataset that cannot be used."""
+
+
+class FileError(Yolov3Error):
+    """A text file that cannot be read or understood."""
+
+    def __init__(self, path: Path, cause: str, line: int | None = None) -> None:
+        super().__init__(path, cause, line)
+        self.path, self.cause, self.line = path, cause, line
+
+    def __str__(self) -> str:
+        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause}"
 
 
 def require(package: str, extra: str, purpose: str) -> None:

@@ -7,8 +7,9 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from yolov3.errors import Yolov3Error
+from yolov3.errors import FileError
 
 PathLike = str | os.PathLike[str]
 
@@ -17,15 +18,15 @@ def read_text(path: Path, limit: int = 16 << 20) -> str:
     """The text of a UTF-8 file of at most `limit` bytes, with plain line ends and no byte-order mark."""
     try:
         if path.stat().st_size > limit:
-            raise Yolov3Error(f"{path} is over {limit >> 20} MB, the limit for this kind of file")
+            raise FileError(path, f"it is over {limit >> 20} MB, the limit for this kind of file")
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise Yolov3Error(f"cannot read {path}: {error.strerror}") from None
+        raise FileError(path, f"cannot read it ({error.strerror})") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Yolov3Error(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        raise FileError(path, "not UTF-8 text; save the file as UTF-8", line) from None
     if "\0" in text:
-        raise Yolov3Error(f"{path}: not UTF-8 text (it may be UTF-16); save the file as UTF-8")
+        raise FileError(path, "not UTF-8 text (it may be UTF-16); save the file as UTF-8")
     return text
 
 
@@ -33,6 +34,34 @@ def read_lines(path: Path, limit: int = 16 << 20) -> list[tuple[int, str]]:
     """The stripped lines that hold something, each with its line number."""
     lines = enumerate(map(str.strip, read_text(path, limit).split("\n")), 1)
     return [(number, line) for number, line in lines if line]
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A YAML mapping with every value left as text, so that a class called `no` or `007` keeps its name."""
+    import yaml
+
+    try:
+        content = yaml.load(read_text(path).expandtabs(4), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise FileError(path, f"not valid YAML ({getattr(error, 'problem', error)})", mark and mark.line + 1) from None
+    if not isinstance(content, dict):
+        raise FileError(path, "it must hold lines of key: value")
+    return content
+
+
+def walk_files(folder: Path, depth: int | None = None) -> Iterator[Path]:
+    """The files down to `depth` folders below `folder`, in order, but for hidden ones and links that loop."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        base = Path(parent)
+        is_deepest = depth is not None and len(base.parts) - len(folder.parts) >= depth
+        visible = [] if is_deepest else [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        folders[:] = sorted(name for name in visible if not _is_loop(base / name))
+        yield from (base / name for name in sorted(names) if not name.startswith("."))
+
+
+def _is_loop(folder: Path) -> bool:
+    return folder.is_symlink() and any(x.resolve().is_relative_to(folder.resolve()) for x in folder.parents[:-1])
 
 
 @contextmanager

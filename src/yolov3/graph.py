@@ -4,7 +4,7 @@ A layer reads the one before it. Shortcuts and routes also name earlier layers, 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from yolov3.errors import ModelError
@@ -163,6 +163,13 @@ class Graph:
     @property
     def classes(self) -> int:
         return max((head.classes for head in self.heads.values()), default=0)
+
+    @property
+    def anchors(self) -> tuple[tuple[float, float], ...]:
+        return next((head.anchors for head in self.heads.values()), ())
+
+    def with_anchors(self, anchors: tuple[tuple[float, float], ...]) -> "Graph":
+        return Graph(tuple(replace(x, anchors=anchors) if isinstance(x, Yolo) else x for x in self.layers))
 
     def strides(self) -> list[int]:
         """For each layer, the input pixels from one of its cells to the next."""

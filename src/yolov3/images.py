@@ -12,7 +12,7 @@ from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from yolov3.errors import ImageError
-from yolov3.files import PathLike
+from yolov3.files import PathLike, walk_files
 from yolov3.graph import Size
 
 ImageLike = PathLike | bytes | Image.Image | np.ndarray
@@ -67,15 +67,9 @@ def find_images(folder: Path) -> list[Path]:
     return [path for path in walk_files(folder) if path.suffix.lower() in SUFFIXES]
 
 
-def walk_files(folder: Path) -> Iterator[Path]:
-    """Every file below `folder` but hidden ones, following links to folders once."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        base = Path(parent)
-        visible = (name for name in folders if not name.startswith((".", "__MACOSX")))
-        folders[:] = sorted(name for name in visible if os.path.realpath(base / name) not in seen)
-        yield from (base / name for name in sorted(names) if not name.startswith("."))
+def without_picture_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if (dot + suffix).lower() in SUFFIXES else name
 
 
 def _orientation(image: Image.Image) -> int:

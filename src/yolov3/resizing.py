@@ -9,6 +9,7 @@ import numpy as np
 
 from yolov3.choices import Resize
 from yolov3.graph import Size
+from yolov3.model import Model
 
 GREY = 128
 
@@ -47,6 +48,10 @@ class Resizer:
     size: Size
     rule: Resize
     stride: int
+
+    @classmethod
+    def of(cls, model: Model) -> "Resizer":
+        return cls(model.size, model.resize, model.graph.stride)
 
     def fit(self, picture: Size) -> Fit:
         if self.rule == "stretch":

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from yolov3.cli import bench, detect, info
+from yolov3.cli import bench, data, detect, evaluate, info
 from yolov3.errors import Yolov3Error
+from yolov3.terminal import plain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command()(detect.detect)
+app.command("eval")(evaluate.evaluate)
+app.add_typer(data.app, name="data")
 app.command()(info.info)
 app.command()(bench.bench)
 
@@ -42,8 +45,6 @@ class _StandardError(logging.Handler):
     """Looks up the stream each time, since a progress bar replaces it while it is shown."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from yolov3.cli.terminal import plain
-
         print(plain(record.getMessage()), file=sys.stderr)
 
 

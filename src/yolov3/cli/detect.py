@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from yolov3.cli import options
-from yolov3.cli.terminal import plain, progress_bar
 from yolov3.errors import ImageError
 from yolov3.files import new_run_folder
+from yolov3.terminal import plain, progress_bar
 
 if TYPE_CHECKING:
     from yolov3.detection.detections import Detections
@@ -33,7 +33,7 @@ def detect(
     resize: options.Resize = None,
     conf: options.Conf = 0.25,
     iou: options.Iou = 0.45,
-    classes: Annotated[str | None, Option(metavar="NAME,...", help="Only these classes, by name or number.")] = None,
+    classes: options.Classes = None,
     max_det: options.MaxDet = 300,
     nms: Annotated[bool, Option(help="Suppress overlapping boxes.")] = True,
     backend: options.Backend = "auto",
@@ -41,9 +41,7 @@ def detect(
     device: options.Device = None,
     threads: options.Threads = None,
     out: options.Out = None,
-    as_json: Annotated[
-        bool, Option("--json", help="Print a JSON line for each picture; write only with --out.")
-    ] = False,
+    as_json: options.JsonOnly = False,
     pictures: Annotated[bool, Option(help="Write annotated pictures.")] = True,
     crop: Annotated[bool, Option("--crop", help="Write each box as a picture, in a folder for its class.")] = False,
     save_json: Annotated[bool, Option("--save-json", help="Write detections.jsonl.")] = False,
@@ -66,8 +64,9 @@ def detect(
         model, cfg, names, anchors=anchors, imgsz=imgsz, resize=resize,
         backend=backend, precision=precision, device=device, threads=threads,
     )  # fmt: skip
-    only = None if classes is None else [name.strip() for name in classes.split(",") if name.strip()]
-    results = detector.stream(paths, skip, conf=conf, iou=iou, classes=only, max_det=max_det, nms=nms)
+    results = detector.stream(
+        paths, skip, conf=conf, iou=iou, classes=options.listed(classes), max_det=max_det, nms=nms
+    )
     flags = {"pictures": pictures and bool(out or not as_json), "crops": crop, "txt": save_txt}
     flags |= {"json": save_json, "csv": save_csv, "coco": save_coco}
     if wanted := [name for name, is_set in flags.items() if is_set]:

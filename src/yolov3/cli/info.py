@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from yolov3.cli import options
-from yolov3.cli.terminal import plain, print_table
+from yolov3.terminal import plain, print_table
 
 if TYPE_CHECKING:
     from yolov3.graph import Layer

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from yolov3 import choices
 
@@ -25,4 +25,11 @@ Conf = Annotated[float, Option(help="The least score of a box.")]
 Iou = Annotated[float, Option(help="The most that two boxes of one class may overlap.")]
 MaxDet = Annotated[int, Option(help="The most boxes in one picture.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
+Classes = Annotated[str | None, Option(metavar="NAME,...", help="Only these classes, by name or number.")]
+Data = Annotated[Path, Argument(help="A dataset's folder, or its data.yaml, .data, COCO JSON or list file.")]
+JsonOnly = Annotated[bool, Option("--json", help="Print JSON, and write files only if asked to.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def listed(text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",") if item.strip()]

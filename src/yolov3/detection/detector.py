@@ -96,7 +96,7 @@ class Detector:
         self.model, size = replace(loaded, resize=resize or loaded.resize), loaded.size
         check_choice("resize rule", self.model.resize, get_args(Resize))
         self.names = loaded.names
-        self.resizer = Resizer(size, self.model.resize, loaded.graph.stride)
+        self.resizer = Resizer.of(self.model)
         self.backend = make_backend(self.model, backend, precision, device, threads)
         self._decoder, self._checked_sizes = Decoder(loaded.graph), {size}
 

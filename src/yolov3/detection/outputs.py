@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from yolov3.boxes import xyxy_to_cxcywh
 from yolov3.cores import usable_cores
 from yolov3.detection.detections import Detections
 from yolov3.detection.tables import TABLES
 from yolov3.drawing import save_picture
 from yolov3.files import safe_file_name, unused
 from yolov3.images import read_picture
+from yolov3.label_rows import yolo_rows
 from yolov3.parallel import ordered_map
 
 
@@ -68,10 +68,8 @@ def _label_path(stem: Path, folder: Path) -> Path:
 
 def _write_picture_files(found: Detections, stem: Path, folder: Path, wanted: Collection[str]) -> None:
     if "txt" in wanted:
-        boxes = xyxy_to_cxcywh(found.xyxy) / np.array(found.size * 2)
-        lines = [f"{label} {' '.join(f'{value:.6f}' for value in box)}\n" for label, box in zip(found.class_id, boxes)]
         _label_path(stem, folder).parent.mkdir(parents=True, exist_ok=True)
-        _label_path(stem, folder).write_text("".join(lines), encoding="utf-8")
+        _label_path(stem, folder).write_text(yolo_rows(found.xyxy, found.class_id, found.size), encoding="utf-8")
     if "pictures" not in wanted and "crops" not in wanted:
         return
     pixels = read_picture(found.image).pixels

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from yolov3.class_names import coco_category_ids
+from yolov3.class_names import coco_category_ids, picture_id
 from yolov3.detection.detections import Detections
 from yolov3.files import safe_cell, unused
+from yolov3.label_rows import coco_rows
 
 Table = Iterator[Callable[[Detections], object]]
 
@@ -41,16 +42,8 @@ def spreadsheet(folder: Path) -> Table:
 @contextmanager
 def coco_results(folder: Path) -> Table:
     def add(found: Detections) -> None:
-        stem, categories = Path(found.source or "").stem, coco_category_ids(found.names)
-        number = stem.rpartition("_")[2] if stem.startswith("COCO_") else stem
-        for detection in found:
-            left, top, right, bottom = detection["xyxy"]
-            row = {
-                "image_id": int(number) if number.isdecimal() else stem,
-                "category_id": categories[detection["class_id"]],
-                "bbox": [left, top, round(right - left, 2), round(bottom - top, 2)],
-                "score": detection["confidence"],
-            }
+        image_id = picture_id(Path(found.source or "").stem)
+        for row in coco_rows(image_id, found.xyxy, found.confidence, found.class_id, coco_category_ids(found.names)):
             file.write(("\n" if file.tell() == 1 else ",\n") + json.dumps(row))
 
     with unused(folder / "coco-results.json").open("x", encoding="utf-8") as file:

@@ -14,7 +14,7 @@ from yolov3.formats.darknet import partial_layers, read_darknet, write_darknet
 from yolov3.formats.pytorch import read_pth
 from yolov3.formats.safetensors import read_safetensors, write_safetensors
 from yolov3.formats.stored import refuse_impostor
-from yolov3.graph import Graph, Size, Yolo
+from yolov3.graph import Size
 from yolov3.model import Model, numbered_names, seeded_weights
 from yolov3.validation import SizeLike, check_graph, check_size, parse_size
 
@@ -110,11 +110,11 @@ def _names(source: Names, classes: int) -> tuple[str, ...]:
 
 
 def _with_anchors(model: Model, path: Path) -> Model:
-    needed = 2 * max((len(head.anchors) for head in model.graph.heads.values()), default=0)
+    needed = 2 * len(model.graph.anchors)
     items = read_text(path).replace(",", " ").split()
     if len(items) != needed or not all(re.fullmatch(r"\d+\.?\d*", item) for item in items):
         raise ModelError(f"{path} must hold {needed} numbers: each anchor's width and height, smallest first")
     anchors = tuple(zip(map(float, items[::2]), map(float, items[1::2])))
-    graph = Graph(tuple(replace(x, anchors=anchors) if isinstance(x, Yolo) else x for x in model.graph.layers))
+    graph = model.graph.with_anchors(anchors)
     check_graph(graph, model.size)
     return replace(model, graph=graph)

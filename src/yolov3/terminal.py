@@ -24,9 +24,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
 
 
 @contextmanager
-def progress_bar(description: str, total: float | None = None) -> Iterator[Callable[..., Any]]:
+def progress_bar(description: str, total: float | None = None, shown: bool = True) -> Iterator[Callable[..., Any]]:
     """Gives a function that takes Rich's `advance`, `completed`, `total` and `description`."""
-    if not sys.stderr.isatty():
+    if not shown or not sys.stderr.isatty():
         yield lambda **_: None
         return
     from rich.console import Console

@@ -1,0 +1,1 @@
+"""Labelled pictures, read from the layouts that people have."""

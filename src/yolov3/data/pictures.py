@@ -1,0 +1,63 @@
+"""Decode every picture once, to find the damaged ones and those that are in two splits."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from yolov3.cores import usable_cores
+from yolov3.data.dataset import Dataset, Problem, Sample
+from yolov3.errors import ImageError
+from yolov3.images import read_picture
+from yolov3.parallel import ordered_map
+
+SIDE = 16
+TOLERANCE = 5  # grey levels by which saving a JPEG again may move a thumbnail's pixel
+MAX_LOOKALIKES = 16  # compared with each picture, which keeps the time linear for a fixed camera's frames
+
+
+def inspect_pictures(
+    dataset: Dataset, on_picture: Callable[[], object] = lambda: None
+) -> tuple[Dataset, list[Problem]]:
+    """The dataset without its damaged pictures and with the new problems, and the duplicates among those."""
+    problems, duplicates = list(dataset.problems), []
+    splits: dict[str, list[Sample]] = {name: [] for name in dataset.splits}
+    seen: dict[bytes, list[tuple[Sample, np.ndarray]]] = defaultdict(list)
+    split_of: dict[Sample, str] = {}
+    for name, samples in dataset.splits.items():
+        entries = []
+        for sample, thumbnail in zip(samples, ordered_map(_thumbnail, samples, usable_cores())):
+            on_picture()
+            if isinstance(thumbnail, ImageError):
+                problems.append(Problem("skipped", sample.image, f"{thumbnail}; replace or delete it"))
+                continue
+            splits[name].append(sample)
+            split_of[sample], keys = name, _keys(thumbnail)
+            lookalikes = (entry for key in keys for entry in seen.get(key, ())[-MAX_LOOKALIKES:])
+            twin = next((x for x, other in lookalikes if abs(thumbnail.astype(int) - other).max() <= TOLERANCE), None)
+            if twin:
+                message = (
+                    f"this {name} picture is a duplicate of {twin.image} in {split_of[twin]}, which inflates the scores"
+                )
+                duplicates.append(Problem("note", sample.image, f"{message}; remove one"))
+            entries += [(key, (sample, thumbnail)) for key in keys]
+        for key, entry in entries:
+            seen[key].append(entry)
+    return replace(dataset, splits=splits, problems=problems + duplicates), duplicates
+
+
+def _thumbnail(sample: Sample) -> np.ndarray | ImageError:
+    try:
+        pixels = read_picture(sample.image, lambda size: max(min(size) // (4 * SIDE), 1)).pixels
+    except ImageError as error:
+        return error
+    return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
+
+
+def _keys(thumbnail: np.ndarray) -> list[bytes]:
+    """The exact pixels, and for each of eight bands, which pixels are brighter than their neighbour."""
+    grey = thumbnail.sum(2, dtype=int)
+    bands = np.packbits((grey[:, 1:] > grey[:, :-1]).reshape(8, -1), axis=1)
+    return [thumbnail.tobytes(), *(bytes([index, *band]) for index, band in enumerate(bands))]

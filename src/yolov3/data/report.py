@@ -1,0 +1,85 @@
+"""What a dataset holds, in numbers and pictures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from yolov3.boxes import centres, sizes
+from yolov3.data.dataset import Dataset, Sample
+from yolov3.drawing import contact_sheet, draw_detections, preview, save_picture
+from yolov3.files import unused
+from yolov3.report import Report, plot
+
+SHEET_PICTURES = 20
+MAX_POINTS = 10_000
+
+
+def write_dataset_report(dataset: Dataset, folder: Path) -> Path:
+    samples = [sample for split in dataset.splits.values() for sample in split]
+    counts = dataset.class_counts()
+    report = Report(f"Dataset {dataset.path.name}")
+    report.paragraph(f"{dataset.path}, read as {dataset.format}." + " The split is seeded." * dataset.is_split_seeded)
+    report.figures(
+        {f"{name} pictures": f"{len(split):,}" for name, split in dataset.splits.items()}
+        | {"boxes": f"{sum(map(sum, counts.values())):,}", "problems": f"{len(dataset.problems):,}"}
+    )
+    if dataset.problems:
+        report.section("Problems")
+        rows = ([x.severity, f"{x.file}{f', line {x.line}' if x.line else ''}", x.message] for x in dataset.problems)
+        report.table(["", "File", "Cause and remedy"], rows, left=3)
+    report.section("Boxes of each class")
+    report.table(["Class", *counts], zip(dataset.names, *counts.values()))
+    if labelled := [sample for sample in samples if len(sample.labels.xyxy)]:
+        report.section("Sizes and places")
+        _plot_boxes(report, labelled, unused(folder / "boxes.png"))
+        report.section(
+            "Labelled pictures", "A seeded sample. Check that each box is on its object and has the right name."
+        )
+        chosen = [labelled[i] for i in np.random.default_rng(0).permutation(len(labelled))[:SHEET_PICTURES]]
+        pictures = [_labelled_picture(sample, dataset.names) for sample in chosen]
+        report.pictures(zip(pictures, (sample.image.name for sample in chosen)))
+        save_picture(contact_sheet(pictures), unused(folder / "labels.jpg"))
+    report.save(path := unused(folder / "report.html"))
+    return path
+
+
+def _labelled_picture(sample: Sample, names: Sequence[str]) -> Image.Image:
+    picture, scale = preview(sample.image)
+    labels = sample.labels
+    ignored_names = [*names, *(f"{name} (ignored)" for name in names)]
+    return draw_detections(picture, labels.xyxy * scale, labels.class_id + labels.ignored * len(names), ignored_names)
+
+
+def _plot_boxes(report: Report, samples: Sequence[Sample], path: Path) -> None:
+    relative = np.concatenate([sample.labels.xyxy / np.array(sample.size * 2) for sample in samples])
+    with plot(11, 3.5) as figure:
+        shapes, places, crowding = figure.subplots(1, 3)
+        _scatter(shapes, sizes(relative))
+        shapes.set(
+            title="Box size, as a share of the picture", xlabel="width", ylabel="height", xlim=(0, 1), ylim=(0, 1)
+        )
+        _scatter(places, centres(relative))
+        places.set(title="Box centres", xlabel="x", ylabel="y", xlim=(0, 1), ylim=(1, 0))
+        counts = [len(sample.labels.xyxy) for sample in samples]
+        crowding.hist(counts, min(max(counts), 40), (0.5, max(counts) + 0.5))
+        crowding.set(title="Boxes in a picture", xlabel="boxes", ylabel="pictures")
+        report.plot(figure, "Box sizes, centres and counts", path)
+
+
+def plot_anchors(box_sizes: np.ndarray, current: Any, fitted: Any, path: Path) -> None:
+    with plot(6, 5.5) as figure:
+        axes: Any = figure.subplots()
+        _scatter(axes, box_sizes)
+        axes.scatter(*zip(*current), s=70, marker="s", facecolors="none", edgecolors="black", label="current anchors")
+        axes.scatter(*zip(*fitted), s=70, marker="X", color="crimson", edgecolors="white", label="fitted anchors")
+        axes.set(title="Boxes and anchors, in input pixels", xlabel="width", ylabel="height")
+        axes.legend()
+        figure.savefig(path)
+
+
+def _scatter(axes: Any, points: np.ndarray) -> None:
+    shown = np.random.default_rng(0).permutation(points)[:MAX_POINTS]
+    axes.scatter(*shown.T, s=6, alpha=min(0.8, 12 / len(shown) ** 0.5), linewidths=0)

@@ -1,0 +1,1 @@
+"""How well detections match a dataset's labels."""

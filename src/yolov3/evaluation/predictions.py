@@ -1,0 +1,130 @@
+"""A split's detections, from a model or from a COCO results file, under the dataset's class numbers."""
+
+import json
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from yolov3.class_names import COCO_NAMES, are_numbers, match_names, picture_id
+from yolov3.data.dataset import Dataset, Sample, image_ids
+from yolov3.data.locating import written_path
+from yolov3.data.records import read_json
+from yolov3.detection.candidates import Candidates
+from yolov3.detection.detector import Detector, FilterOptions
+from yolov3.errors import DatasetError, FileError, ImageError
+from yolov3.label_rows import coco_rows
+
+log = logging.getLogger(__name__)
+Predictions = dict[Sample, Candidates]
+
+
+def match_classes(dataset: Dataset, model_names: Sequence[str], needed: Sequence[int], every: bool) -> dict[int, int]:
+    """The model's class numbers to the dataset's: those in `needed`, and with `every` any others that both have."""
+    names = dataset.names
+    if are_numbers(model_names) or are_numbers(names):
+        # Numbers can be trusted only where the order is the one that a model would have been trained in.
+        has_order = dataset.format in ("yolo", "list") or len(names) == 1 or names == COCO_NAMES or are_numbers(names)
+        if not has_order or len(names) > len(model_names) or (len(names) < len(model_names) and not are_numbers(names)):
+            raise DatasetError(
+                f"the model's {len(model_names)} classes cannot be matched with the dataset's {len(names)}, "
+                "since one side has only numbers; give the names with --names"
+            )
+        if tuple(names) != tuple(model_names[: len(names)]):
+            log.warning("The classes of the model or of the dataset have no names, so they are matched by number.")
+        return {index: index for index in (range(len(names)) if every else needed)}
+    places = match_names(names, model_names)
+    if unknown := [names[index] for index in needed if places[index] is None]:
+        raise DatasetError(
+            f"the model has no class {', '.join(map(repr, unknown[:10]))}{', ...' * (len(unknown) > 10)}. "
+            f"It has {', '.join(model_names[:20])}{', ...' * (len(model_names) > 20)}. "
+            "Rename its classes with --names, or score only some with --classes"
+        )
+    matched = {place: index for index in needed if (place := places[index]) is not None}
+    if len(matched) < len(needed):
+        twins = [names[index] for index in needed if sum(places[other] == places[index] for other in needed) > 1]
+        raise DatasetError(
+            f"{' and '.join(map(repr, twins))} are one class to the model; spell them alike in the labels"
+        )
+    return {place: index for index, place in enumerate(places) if every and place is not None} | matched
+
+
+def predict(
+    detector: Detector,
+    samples: Sequence[Sample],
+    classes: dict[int, int],
+    options: FilterOptions,
+    on_picture: Callable[[], object],
+) -> Predictions:
+    """Pictures that cannot be read are named and left out."""
+
+    def skip(error: ImageError) -> None:
+        log.warning("skipped: %s", error)
+
+    translation = np.zeros(len(detector.names), np.int64)
+    translation[list(classes)] = list(classes.values())
+    options = {**options, "classes": None if len(classes) == len(translation) else list(classes)}
+    found = {}
+    for result in detector.stream(list(dict.fromkeys(sample.image for sample in samples)), skip, **options):
+        found[result.source] = Candidates(result.xyxy, result.confidence, translation[result.class_id])
+        on_picture()
+    return {sample: found[str(sample.image)] for sample in samples if str(sample.image) in found}
+
+
+def read_results(path: Path, dataset: Dataset, samples: Sequence[Sample]) -> Predictions:
+    """A COCO results file: a list of rows, or a whole COCO document, whose own images and categories then count."""
+    content = read_json(path)
+    document = content if isinstance(content, dict) else {"annotations": content}
+    try:
+        pictures, categories = _picture_places(document, dataset, samples), _category_places(document, dataset)
+        rows = np.array(
+            [
+                [pictures[str(row["image_id"])], categories[int(row["category_id"])], row["score"], *row["bbox"]]
+                for row in document["annotations"]
+            ],
+            np.float64,
+        ).reshape(len(document["annotations"]), 7)
+    except KeyError as error:
+        fields = ("annotations", "image_id", "category_id", "score", "bbox", "id", "name", "file_name")
+        cause = "is missing" if error.args[0] in fields else "is an image or category id that the dataset does not have"
+        raise FileError(path, f"{error} {cause}") from None
+    except (TypeError, ValueError, OverflowError):
+        raise FileError(path, "not COCO results, whose rows have image_id, category_id, bbox and score") from None
+    if not np.isfinite(rows).all():
+        raise FileError(path, "a score or a bbox is not a finite number")
+    if outside := np.count_nonzero(rows[:, 0] < 0):
+        log.warning("%d results are for pictures outside this split, and are not scored.", outside)
+    rows = rows[(rows[:, :2] >= 0).all(1)]
+    rows = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
+    rows[:, 5:] += rows[:, 3:5]
+    parts = np.split(rows, np.searchsorted(rows[:, 0], np.arange(1, len(samples))))
+    return {x: Candidates(part[:, 3:], part[:, 2], part[:, 1].astype(np.int64)) for x, part in zip(samples, parts)}
+
+
+def write_results(path: Path, dataset: Dataset, predictions: Predictions) -> None:
+    categories = dataset.coco_ids()
+    with path.open("w", encoding="utf-8") as file:
+        pictures = (
+            coco_rows(x, *found, categories) for x, found in zip(image_ids(list(predictions)), predictions.values())
+        )
+        file.write("[" + ",\n".join(json.dumps(rows)[1:-1] for rows in pictures if rows) + "]\n")
+
+
+def _picture_places(document: dict, dataset: Dataset, samples: Sequence[Sample]) -> dict[str, int]:
+    """Image ids to places in `samples`, or -1 for the dataset's other pictures."""
+    others = [sample for split in dataset.splits.values() for sample in split]
+    by_stem = {x.image.stem: -1 for x in others} | {sample.image.stem: place for place, sample in enumerate(samples)}
+    if listed := [image for image in document.get("images", ()) if "file_name" in image]:
+        stems = {str(image["id"]): written_path(str(image["file_name"])).stem for image in listed}
+        return {key: by_stem[stem] for key, stem in stems.items() if stem in by_stem}
+    by_number = {str(picture_id(stem)): place for stem, place in by_stem.items() if dataset.format != "coco"}
+    by_id = {str(x.id): -1 for x in others} | {str(x): place for place, x in enumerate(image_ids(samples))}
+    return by_stem | by_number | by_id
+
+
+def _category_places(document: dict, dataset: Dataset) -> dict[int, int]:
+    if listed := document.get("categories"):
+        places = match_names([str(category["name"]) for category in listed], dataset.names)
+        return {int(category["id"]): -1 if place is None else place for category, place in zip(listed, places)}
+    return dict(dataset.category_ids) or {number: place for place, number in enumerate(dataset.coco_ids())}

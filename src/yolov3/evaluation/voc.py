@@ -1,0 +1,97 @@
+"""Pascal VOC's protocol: matches at IoU 0.5, and the curves and figures that follow from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from yolov3.boxes import TINY, area, intersection, iou
+from yolov3.data.dataset import CROWD, Labels
+from yolov3.detection.candidates import Candidates
+
+THRESHOLD = 0.5
+FALSE_ALARM, HIT, IGNORED = range(3)
+
+
+class Matches(NamedTuple):
+    outcome: np.ndarray  # for each detection
+    truth: np.ndarray  # for each detection, the true box that it overlaps most
+
+
+def match(found: Candidates, labels: Labels, by_class: bool = True) -> Matches:
+    """Best first, each detection claims the true box that it overlaps most. It gets no second choice."""
+    outcome = np.full(len(found.xyxy), FALSE_ALARM, np.int8)
+    if not len(labels.xyxy) or not len(outcome):
+        return Matches(outcome, np.zeros(len(outcome), np.intp))
+    boxes = found.xyxy.astype(np.float64)[:, None]
+    is_allowed = (found.class_id[:, None] == labels.class_id) | (not by_class)
+    overlap, is_crowd = iou(boxes, labels.xyxy) * is_allowed, labels.kind == CROWD
+    truth = np.where(is_crowd, -1, overlap).argmax(1)
+    claiming = np.flatnonzero(overlap[np.arange(len(truth)), truth] >= THRESHOLD)
+    if is_crowd.any():  # a crowd excuses what lies mostly inside it, as in COCO
+        inside = intersection(boxes, labels.xyxy[is_crowd]) / area(boxes).clip(min=TINY) * is_allowed[:, is_crowd]
+        outcome[inside.max(1) >= THRESHOLD] = IGNORED
+    outcome[claiming[np.unique(truth[claiming], return_index=True)[1]]] = HIT
+    outcome[claiming[labels.ignored[truth[claiming]]]] = IGNORED
+    return Matches(outcome, truth)
+
+
+class OperatingPoint(NamedTuple):
+    threshold: float
+    precision: float
+    recall: float
+    f1: float
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One class's detections from all pictures, best first, without the ignored ones."""
+
+    scores: np.ndarray
+    hits: np.ndarray  # the true positives so far
+    truths: int
+    pictures: int
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        return self.hits / np.arange(1, len(self.hits) + 1)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.hits / self.truths
+
+    @cached_property
+    def envelope(self) -> np.ndarray:
+        """The best precision at this recall or any higher one."""
+        return np.maximum.accumulate(self.precision[::-1])[::-1]
+
+    @property
+    def ap_11_points(self) -> float:
+        """VOC2007: the mean precision at recall 0, 0.1, ... 1. Whole numbers keep 3 of 10 exactly at 0.3."""
+        reached = np.searchsorted(self.hits * 10, np.arange(11) * self.truths)
+        return float(np.append(self.envelope, 0)[reached].mean())
+
+    @property
+    def ap_all_points(self) -> float:
+        """VOC2010 and later: the area under the envelope."""
+        return float(np.diff(self.recall, prepend=0) @ self.envelope)
+
+    @property
+    def log_average_miss_rate(self) -> float:
+        """The geometric mean of the miss rate at nine rates of false alarms, from 0.01 to 1 for each picture."""
+        false_alarms = np.arange(1, len(self.hits) + 1) - self.hits
+        allowed = np.searchsorted(false_alarms, np.logspace(-2, 0, 9) * self.pictures + 1e-9, side="right")
+        return float(np.exp(np.log((1 - np.append(0, self.recall)[allowed]).clip(min=1e-10)).mean()))
+
+    def f1(self, thresholds: np.ndarray) -> np.ndarray:
+        kept = np.searchsorted(-self.scores, -thresholds, side="right")
+        return 2 * np.append(0, self.hits)[kept] / (kept + self.truths)
+
+    def best(self) -> OperatingPoint:
+        """The threshold with the highest F1, keeping scores at or above it."""
+        if not len(self.scores):
+            return OperatingPoint(0, 0, 0, 0)
+        f1 = self.f1(self.scores)
+        last = np.flatnonzero(self.scores == self.scores[f1.argmax()])[-1]
+        return OperatingPoint(*(float(array[last]) for array in (self.scores, self.precision, self.recall, f1)))
