@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from yolov3.formats import load_model as load_model
     from yolov3.formats import save_model as save_model
     from yolov3.model import Model as Model
+    from yolov3.training.api import pretrain as pretrain
+    from yolov3.training.api import train as train
 
 # Imported on first use, so that `yolov3 --help` is instant and detecting never loads what training needs.
 _HOMES = {
@@ -22,7 +24,9 @@ _HOMES = {
     "evaluate": "evaluation.evaluate",
     "load_model": "formats",
     "open_dataset": "data.opening",
+    "pretrain": "training.api",
     "save_model": "formats",
+    "train": "training.api",
 }
 __all__ = list(_HOMES)
 

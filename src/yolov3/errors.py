@@ -33,6 +33,14 @@ class FileError(Yolov3Error):
         return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause}"
 
 
+class Interrupted(KeyboardInterrupt):
+    """Work was stopped by a signal, and saved."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def require(package: str, extra: str, purpose: str) -> None:
     if find_spec(package) is None:
         raise Yolov3Error(f"{purpose} needs {package}: pip install 'yolov3-toolkit[{extra}]'")

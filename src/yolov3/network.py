@@ -10,6 +10,7 @@ from yolov3.errors import Yolov3Error
 from yolov3.graph import IMAGE, LEAKY_SLOPE, AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
 from yolov3.model import BATCH_NORM_EPSILON, ConvWeights
 
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "linear": nn.Identity,
     "leaky": lambda: nn.LeakyReLU(LEAKY_SLOPE, inplace=True),

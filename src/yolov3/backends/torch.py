@@ -9,9 +9,7 @@ import torch
 from yolov3.choices import Precision
 from yolov3.graph import Conv, Graph
 from yolov3.model import Model
-from yolov3.network import Network, find_device
-
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+from yolov3.network import DTYPES, Network, find_device
 
 
 class TorchBackend:

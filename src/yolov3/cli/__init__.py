@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from yolov3.cli import bench, data, detect, evaluate, info
+from yolov3.cli import bench, data, detect, evaluate, info, train
 from yolov3.errors import Yolov3Error
 from yolov3.terminal import plain
 
@@ -20,8 +20,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command()(detect.detect)
+app.command(help="Train a detector on labelled pictures.")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.add_typer(data.app, name="data")
+app.command("pretrain", help="Train a backbone as a classifier, for `train` to start from.")(train.train)
 app.command()(info.info)
 app.command()(bench.bench)
 

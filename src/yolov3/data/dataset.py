@@ -151,15 +151,19 @@ def split_of_folder(folder: Path, root: Path) -> str | None:
     return None
 
 
+def seeded_rank(picture: Path, seed: int = 0) -> bytes:
+    return hashlib.sha256(f"{seed}/{picture.stem}".encode(errors="replace")).digest()
+
+
 def seeded_split(samples: Sequence[Sample], shares: Mapping[str, float], seed: int = 0) -> dict[str, list[Sample]]:
     """Hold out `shares`, and train on the rest. File names decide, so adding pictures moves hardly any old ones."""
 
-    def rank(sample: Sample) -> bytes:
-        return hashlib.sha256(f"{seed}/{sample.image.stem}".encode(errors="replace")).digest()
-
     chosen: dict[Sample, str] = {}
     for is_background in (False, True):  # apart, so that every split has labels
-        left = sorted((sample for sample in samples if sample.labels.ignored.all() == is_background), key=rank)
+        left = sorted(
+            (sample for sample in samples if sample.labels.ignored.all() == is_background),
+            key=lambda sample: seeded_rank(sample.image, seed),
+        )
         total = len(left)
         for name, share in shares.items():
             count = min(max(round(share * total), share > 0 and not is_background), len(left) - 1)

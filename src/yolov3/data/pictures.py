@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -28,36 +29,36 @@ def inspect_pictures(
     split_of: dict[Sample, str] = {}
     for name, samples in dataset.splits.items():
         entries = []
-        for sample, thumbnail in zip(samples, ordered_map(_thumbnail, samples, usable_cores())):
+        for sample, small in zip(samples, ordered_map(thumbnail, (x.image for x in samples), usable_cores())):
             on_picture()
-            if isinstance(thumbnail, ImageError):
-                problems.append(Problem("skipped", sample.image, f"{thumbnail}; replace or delete it"))
+            if isinstance(small, ImageError):
+                problems.append(Problem("skipped", sample.image, f"{small}; replace or delete it"))
                 continue
             splits[name].append(sample)
-            split_of[sample], keys = name, _keys(thumbnail)
+            split_of[sample], keys = name, _keys(small)
             lookalikes = (entry for key in keys for entry in seen.get(key, ())[-MAX_LOOKALIKES:])
-            twin = next((x for x, other in lookalikes if abs(thumbnail.astype(int) - other).max() <= TOLERANCE), None)
+            twin = next((x for x, other in lookalikes if abs(small.astype(int) - other).max() <= TOLERANCE), None)
             if twin:
                 message = (
                     f"this {name} picture is a duplicate of {twin.image} in {split_of[twin]}, which inflates the scores"
                 )
                 duplicates.append(Problem("note", sample.image, f"{message}; remove one"))
-            entries += [(key, (sample, thumbnail)) for key in keys]
+            entries += [(key, (sample, small)) for key in keys]
         for key, entry in entries:
             seen[key].append(entry)
     return replace(dataset, splits=splits, problems=problems + duplicates), duplicates
 
 
-def _thumbnail(sample: Sample) -> np.ndarray | ImageError:
+def thumbnail(path: Path) -> np.ndarray | ImageError:
     try:
-        pixels = read_picture(sample.image, lambda size: max(min(size) // (4 * SIDE), 1)).pixels
+        pixels = read_picture(path, lambda size: max(min(size) // (4 * SIDE), 1)).pixels
     except ImageError as error:
         return error
     return np.asarray(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 
-def _keys(thumbnail: np.ndarray) -> list[bytes]:
+def _keys(small: np.ndarray) -> list[bytes]:
     """The exact pixels, and for each of eight bands, which pixels are brighter than their neighbour."""
-    grey = thumbnail.sum(2, dtype=int)
+    grey = small.sum(2, dtype=int)
     bands = np.packbits((grey[:, 1:] > grey[:, :-1]).reshape(8, -1), axis=1)
-    return [thumbnail.tobytes(), *(bytes([index, *band]) for index, band in enumerate(bands))]
+    return [small.tobytes(), *(bytes([index, *band]) for index, band in enumerate(bands))]

@@ -38,7 +38,7 @@ def from_metadata(metadata: Mapping[str, str], path: Path) -> Model:
         graph = Graph(tuple(_layer(**fields) for fields in json.loads(metadata["layers"])))
         size, names = Size(**json.loads(metadata["size"])), json.loads(metadata["names"])
         check_graph(graph, size)
-        if len(names) != graph.classes or not all(isinstance(name, str) for name in names):
+        if (graph.heads and len(names) != graph.classes) or not all(isinstance(name, str) for name in names):
             raise ValueError("the names do not match the classes")
         resize = {rule: rule for rule in get_args(Resize)}[metadata["resize"]]
     except ModelError as error:

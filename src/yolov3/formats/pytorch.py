@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,13 +51,14 @@ def read_pth(path: Path, config: Config | None) -> Model:
     return Model(config.graph, weights, numbered_names(config.graph.classes), config.size, config.resize)
 
 
-def _read_state(path: Path) -> State:
+def read_torch_file(path: Path) -> Any:
+    """Tensors and plain values only, so that no code in the file can run."""
     require("torch", "train", f"reading {path.name}")
     import torch
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            state = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise ModelError(
             f"{path} is not a plain state dict. A pickled object could run code, so it is refused; "
@@ -64,11 +66,15 @@ def _read_state(path: Path) -> State:
         ) from None
     except Exception as error:  # PyTorch documents no exception type for a damaged file
         raise ModelError(f"{path} is damaged or cut short ({str(error)[:100]})") from None
+
+
+def _read_state(path: Path) -> State:
+    state = read_torch_file(path)
     items = state.items() if isinstance(state, dict) else ()
     return {  # DataParallel puts "module." before every key
         str(key).removeprefix("module."): value.detach().float().numpy()
         for key, value in items
-        if isinstance(value, torch.Tensor)
+        if hasattr(value, "detach")
     }
 
 

@@ -1,0 +1,1 @@
+"""Training, on PyTorch. Only `settings` and `api` may be imported without it."""

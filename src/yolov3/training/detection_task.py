@@ -1,0 +1,92 @@
+"""Learning to detect."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from yolov3.data.dataset import Dataset
+from yolov3.detection.detector import Detector
+from yolov3.drawing import draw_detections
+from yolov3.evaluation.evaluate import evaluate
+from yolov3.evaluation.scoring import Evaluation
+from yolov3.graph import Size
+from yolov3.model import Model
+from yolov3.resizing import Resizer
+from yolov3.training.augmentation import Augmenter, Scene
+from yolov3.training.loss import YoloLoss
+from yolov3.training.settings import Settings
+from yolov3.training.targets import Truth
+from yolov3.training.task import Moment, PictureCache, Task
+
+# Heavy augmentation pays only once a picture has been seen often, so it grows over these epochs.
+MOSAIC_EPOCHS, MIXUP_EPOCHS = (5, 40), (60, 150)
+PLAIN_FROM = 0.85  # the end of a run sees pictures as they will be met
+MULTI_SCALE = (320 / 416, 608 / 416)  # Darknet's range, with a new size every ten batches
+CANVAS_QUANTILE = 0.7
+
+
+class DetectionTask(Task):
+    metric, logged = "ap", ("ap", "ap50", "ap75", "voc07")
+
+    def __init__(self, dataset: Dataset, model: Model, settings: Settings) -> None:
+        self._dataset, self._settings, self._names, self._stride = dataset, settings, model.names, model.graph.stride
+        self._samples = dataset.split("train")
+        self._loss, resizer = YoloLoss(model.graph, settings), Resizer.of(model)
+        # The canvas takes the shape of most pictures, so 4:3 photos do not pay for a square.
+        self._canvas = np.quantile(
+            [resizer.fit(x.size).canvas for x in self._samples], CANVAS_QUANTILE, 0, method="higher"
+        )
+        self._detail = MULTI_SCALE[1] if settings.multi_scale else 1
+        self._cache = PictureCache(lambda size: Size(*(round(x * self._detail) for x in resizer.fit(size).content)))
+        self.pictures = len(self._samples)
+        contents = (b"".join(map(np.ndarray.tobytes, sample.labels)) for sample in self._samples)
+        self.fingerprint = hashlib.sha256(repr(dataset.names).encode() + b"/".join(contents)).hexdigest()
+
+    def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:
+        settings, scale = self._settings, 1.0
+        if settings.multi_scale:
+            scale = np.random.default_rng([settings.seed, 1, moment.number // 10]).uniform(*MULTI_SCALE)
+        size = Size(*(max(round(side * scale / self._stride), 1) * self._stride for side in self._canvas.tolist()))
+        rng = np.random.default_rng([settings.seed, 2, moment.number])
+        augment = Augmenter(settings, size, max(size) / self._canvas.max() / self._detail, rng)
+        mosaic, mixup = (
+            float(np.interp(moment.epoch, epochs, (0, most))) * (moment.progress < PLAIN_FROM)
+            for epochs, most in [(MOSAIC_EPOCHS, settings.mosaic), (MIXUP_EPOCHS, settings.mixup)]
+        )
+        scenes = [
+            augment(self._scene(index), lambda: self._scene(int(rng.integers(self.pictures))), mosaic, mixup)
+            for index in indices
+        ]
+        return collate(scenes)
+
+    def _scene(self, index: int) -> Scene:
+        sample = self._samples[index]
+        pixels, labels = self._cache[sample.image], sample.labels
+        xyxy = labels.xyxy * np.divide(pixels.shape[1::-1] * 2, sample.size * 2)
+        return Scene(pixels, xyxy, labels.class_id, labels.ignored)
+
+    def loss(self, outputs: list[Tensor], images: Tensor, targets: list[Tensor]) -> dict[str, Tensor]:
+        return self._loss(outputs, Truth(*targets), images.shape[2] * images.shape[3])
+
+    def validate(self, model: Model) -> Evaluation:
+        return evaluate(self._dataset, Detector(model, device=self._settings.device), split=self._dataset.held_out)
+
+    def draw(self, batch: tuple[np.ndarray, ...]) -> list[Image.Image]:
+        return [
+            draw_detections(Image.fromarray(pixels), xyxy[is_object], class_id[is_object], self._names)
+            for pixels, xyxy, class_id, is_object, _ in zip(*batch)
+        ]
+
+
+def collate(scenes: Sequence[Scene]) -> tuple[np.ndarray, ...]:
+    """The pictures, then the fields of `Truth`."""
+    counts = np.array([len(scene.xyxy) for scene in scenes])
+    is_box = np.arange(max(counts.max(), 1)) < counts[:, None]
+    xyxy = np.tile(np.array([0, 0, 1, 1], np.float32), (*is_box.shape, 1))
+    class_id, is_ignored = np.zeros(is_box.shape, np.int64), np.zeros(is_box.shape, bool)
+    pixels, *fields = zip(*scenes)
+    xyxy[is_box], class_id[is_box], is_ignored[is_box] = map(np.concatenate, fields)
+    return np.stack(pixels), xyxy, class_id, is_box & ~is_ignored, is_ignored

@@ -1,0 +1,132 @@
+"""A network with its optimiser, and one step of learning."""
+
+import copy
+import ctypes
+import math
+import platform
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from yolov3.engine.target import host_target
+from yolov3.errors import Yolov3Error
+from yolov3.model import ConvWeights, Model
+from yolov3.network import DTYPES, Network, find_device
+from yolov3.training.optimizers import make_optimizers, rate_factor, update_average
+from yolov3.training.settings import Settings
+from yolov3.training.task import Task
+
+MAX_BAD_STEPS = 20  # in a row
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def best_precision(device: str) -> str:
+    """16 bits where the hardware has them. Emulated, they are far slower than float32."""
+    match find_device(device).type:
+        case "cuda":
+            return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+        case "cpu":
+            return "bf16" if host_target().has("avx512bf16") else "fp32"
+    return "fp32"
+
+
+def keep_freed_memory() -> None:
+    """glibc gives large blocks back to the system at once, and every step then pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, -1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+class Learner:
+    def __init__(self, model: Model, task: Task, settings: Settings, frozen_layers: int) -> None:
+        self._task, self._settings = task, settings
+        self._device, self._dtype = find_device(settings.device or "cpu"), DTYPES[settings.precision]
+        self.network = Network(model.graph, model.weights)
+        self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._average = copy.deepcopy(self.network).requires_grad_(False) if settings.ema else self.network
+        self._backbone = [block for index, block in self.network.blocks.items() if index < frozen_layers]
+        self._optimizers = make_optimizers(self.network, settings, self._dtype)
+        self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
+        self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
+        self._bad_steps = self.steps = 0
+        if self._device.type == "cpu":
+            keep_freed_memory()
+
+    def step(self, batches: Sequence[tuple[np.ndarray, ...]], progress: float) -> dict[str, float]:
+        """Learn from `batches`. Returns the loss terms and the rate, or nothing for a step that was not finite."""
+        settings = self._settings
+        for block in self._backbone:  # in eval mode, so that its batch-norm statistics stay too
+            is_learning = progress >= (settings.freeze or 0)
+            block.train(is_learning).requires_grad_(is_learning)
+        statistics = [buffer.clone() for buffer in self._statistics]
+        terms: dict[str, Any] = defaultdict(float)
+        for batch in batches:
+            for name, term in self._backward(batch, 1 / len(batches)).items():
+                terms[name] += term.detach()
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        size, *losses = torch.stack([norm, *terms.values()]).tolist()  # the step's one wait for the device
+        rate = (settings.lr or 0) * rate_factor(settings, progress)
+        is_finite = math.isfinite(size + sum(losses))
+        if is_finite:
+            if settings.clip and size > settings.clip:
+                torch._foreach_mul_(gradients, settings.clip / size)
+            self._update(rate)
+        else:
+            self._undo(statistics)
+        self._scaler.update()
+        self.network.zero_grad()
+        return {**dict(zip(terms, losses)), "lr": rate} if is_finite else {}
+
+    def _backward(self, batch: tuple[np.ndarray, ...], share: float) -> dict[str, torch.Tensor]:
+        pixels, *targets = (torch.from_numpy(array).to(self._device, non_blocking=True) for array in batch)
+        images = pixels.permute(0, 3, 1, 2) / 255
+        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
+            outputs = self.network(images)
+        terms = {name: term * share for name, term in self._task.loss(outputs, images, targets).items()}
+        self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
+        return terms
+
+    def _update(self, rate: float) -> None:
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
+        if self._average is not self.network:
+            update_average(self._average, self.network, self.steps)
+        self.steps, self._bad_steps = self.steps + 1, 0
+
+    def _undo(self, statistics: list[torch.Tensor]) -> None:
+        for buffer, before in zip(self._statistics, statistics):
+            buffer.copy_(before)
+        self._bad_steps += 1
+        if self._bad_steps >= MAX_BAD_STEPS:
+            raise Yolov3Error("training diverged: the loss is no longer finite. Start again with a lower --lr")
+
+    def weights(self) -> dict[int, ConvWeights]:
+        """Those of the moving average, if there is one."""
+        weights = self._average.weights()
+        if not all(np.isfinite(array).all() for layer in weights.values() for array in layer.arrays().values()):
+            raise Yolov3Error("training diverged: the weights are no longer finite. Start again with a lower --lr")
+        return weights
+
+    def _parts(self) -> dict[str, Any]:
+        optimizers = {f"optimizer{number}": optimizer for number, optimizer in enumerate(self._optimizers)}
+        return {"network": self.network, "average": self._average, "scaler": self._scaler, **optimizers}
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps} | {name: part.state_dict() for name, part in self._parts().items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps = state["steps"]
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])

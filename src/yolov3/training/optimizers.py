@@ -1,0 +1,93 @@
+"""The optimisers, and the learning rate over a run."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from yolov3.network import Network
+from yolov3.training.settings import Settings
+
+LEARNING_RATES = {"muon": 0.003, "adamw": 0.002, "sgd": 0.01}
+WEIGHT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 0.0005}
+FINAL_RATE = 0.02
+
+
+def rate_factor(settings: Settings, progress: float) -> float:
+    """What the learning rate is multiplied by, at `progress` from 0 to 1."""
+    warming = min((progress + 1e-3) / settings.warmup, 1) ** settings.warmup_power if settings.warmup else 1
+    if settings.schedule == "step":
+        return warming * 0.1 ** ((progress >= 0.8) + (progress >= 0.9))
+    return warming * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
+
+
+def make_optimizers(network: Network, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """Only kernels decay. Muon takes the hidden layers' full kernels, and leaves the rest to AdamW."""
+    assert settings.lr is not None and settings.weight_decay is not None
+    is_hidden = {
+        x.conv.weight: x.norm is not None and x.conv.groups == 1 and x.conv.in_channels > 3
+        for x in network.blocks.values()
+    }
+    for_muon = {kernel for kernel, hidden in is_hidden.items() if hidden and settings.optimizer == "muon"}
+    groups = [
+        {"params": [kernel for kernel in is_hidden if kernel not in for_muon], "weight_decay": settings.weight_decay},
+        {"params": [parameter for parameter in network.parameters() if parameter.ndim == 1], "weight_decay": 0},
+    ]
+    if settings.optimizer == "sgd":
+        return [torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)]
+    adamw = torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.99), fused=True)
+    kernels = [kernel for kernel in is_hidden if kernel in for_muon]
+    return [adamw, Muon(kernels, settings.lr, settings.momentum, settings.weight_decay, dtype)] if kernels else [adamw]
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum whose steps are made orthogonal, so that a layer learns in all its directions at once.
+
+    PyTorch's own takes only whole matrices, and on a CPU that costs more than the rest of the step. This one
+    orthogonalises a few filters at a time.
+    """
+
+    FILTERS = int(__import__("os").environ.get("MF", 64))
+
+    def __init__(
+        self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        super().__init__(kernels, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        self._dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
+                if not self.state[kernel]:
+                    self.state[kernel]["average"] = torch.zeros_like(kernel)
+                average = self.state[kernel]["average"].lerp_(kernel.grad, 1 - group["momentum"])
+                ahead = kernel.grad.lerp_(average, group["momentum"]).permute(0, 2, 3, 1)  # as it lies in memory
+                rows = max(x for x in range(1, self.FILTERS + 1) if len(kernel) % x == 0)
+                blocks = ahead.reshape(len(kernel) // rows, rows, -1)
+                step = orthogonalised(blocks.to(self._dtype)).reshape(ahead.shape).permute(0, 3, 1, 2)
+                size = 0.2 * math.sqrt(max(blocks.shape[1:]))  # as large as a typical AdamW step
+                kernel.mul_(1 - group["lr"] * group["weight_decay"]).add_(step, alpha=-group["lr"] * size)
+
+
+def orthogonalised(blocks: Tensor, steps: int = 5) -> Tensor:
+    """Newton-Schulz: push every singular value of each block towards 1. Only the small Gram matrix is iterated."""
+    gram = (blocks @ blocks.mT).float()
+    scale = gram.norm(dim=(1, 2), keepdim=True) + 1e-30  # at least the largest eigenvalue
+    identity = torch.eye(gram.shape[1], device=gram.device)
+    gram, whitening = gram / scale + 1e-4 * identity, identity * scale.rsqrt()
+    for _ in range(steps):
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        gram, whitening = factor @ gram @ factor, factor @ whitening
+    return whitening.to(blocks.dtype) @ blocks
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, network: nn.Module, steps: int) -> None:
+    """An exponential moving average whose memory is always about the last 3% of the steps so far."""
+    ours, theirs = (
+        [x for x in (*module.parameters(), *module.buffers()) if x.is_floating_point()] for module in (average, network)
+    )
+    torch._foreach_lerp_(ours, theirs, max(1 / (1 + 0.03 * steps), 1e-4))

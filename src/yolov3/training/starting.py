@@ -1,0 +1,150 @@
+"""The model that training starts from: new, on a pretrained backbone, or another detector with new heads."""
+
+import logging
+import math
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+import numpy as np
+
+from yolov3.anchors import anchor_fit, fit_anchors
+from yolov3.architectures import ARCHITECTURES, Builder
+from yolov3.class_names import are_numbers, match_names
+from yolov3.data.dataset import Dataset
+from yolov3.data.sizes import input_sizes
+from yolov3.errors import ModelError
+from yolov3.formats import load_model
+from yolov3.graph import AvgPool, Conv, Graph, Shortcut, Size
+from yolov3.model import ConvWeights, Model, weight_shapes
+from yolov3.resizing import Resizer
+from yolov3.training.settings import Settings
+from yolov3.validation import check_graph, parse_size
+
+log = logging.getLogger(__name__)
+
+OBJECT_PRIOR = 0.01
+# The gain in mean IoU that new anchors must bring. A trained head must relearn its box sizes for them.
+LEAST_GAIN, LEAST_GAIN_WHEN_TRAINED = 0.01, 0.08
+
+
+def starting_detector(dataset: Dataset, settings: Settings) -> tuple[Model, int]:
+    """The model, and how many of its first layers are pretrained."""
+    source, is_trained = _source(settings)
+    graph = source.graph if source.graph.heads else _detector_around(source, settings)
+    graph = _with_classes(graph, len(dataset.names))
+    size = parse_size(settings.imgsz) if settings.imgsz else source.size if source.graph.heads else Size(416, 416)
+    check_graph(graph, size)
+    has_heads = is_trained and bool(source.graph.heads)
+    if settings.refit_anchors:
+        sizes = input_sizes(dataset.split("train"), Resizer(size, "rect", graph.stride))
+        graph = _with_better_anchors(graph, sizes, settings.seed, LEAST_GAIN_WHEN_TRAINED if has_heads else LEAST_GAIN)
+    weights = _new_weights(graph, settings)
+    pretrained = len(graph.layers) if has_heads else _shared_layers(source.graph, graph) if is_trained else 0
+    for index in (index for index in weights if index < pretrained):
+        if head := graph.heads.get(index + 1):
+            weights[index] = _carry_head(source.weights[index], weights[index], len(head.mask), _known(dataset, source))
+        else:
+            weights[index] = source.weights[index]
+    return Model(graph, weights, dataset.names, size, "rect"), pretrained
+
+
+def starting_classifier(names: tuple[str, ...], settings: Settings) -> tuple[Model, int]:
+    source, is_trained = _source(settings)
+    net = Builder()
+    net.layers += source.graph.layers[: backbone_layers(source.graph)]
+    pretrained = len(net.layers) * is_trained
+    net.add(AvgPool())
+    net.linear(len(names))
+    graph, size = net.graph(), parse_size(settings.imgsz or 256)
+    check_graph(graph, size)
+    weights = {
+        index: source.weights[index] if index < pretrained else x for index, x in _new_weights(graph, settings).items()
+    }
+    return Model(graph, weights, names, size, "stretch"), pretrained
+
+
+def backbone_layers(graph: Graph) -> int:
+    """The backbone ends with its last residual block or, without any, its widest convolution."""
+    body = list(takewhile(lambda layer: not isinstance(layer, AvgPool), graph.layers[: min(graph.heads, default=None)]))
+    blocks = [index for index, layer in enumerate(body) if isinstance(layer, Shortcut)]
+    widths = [layer.filters if isinstance(layer, Conv) and layer.batch_norm else 0 for layer in body]
+    return 1 + (blocks[-1] if blocks else widths.index(max(widths)))
+
+
+def _source(settings: Settings) -> tuple[Model, bool]:
+    is_untrained = settings.model in ARCHITECTURES or Path(settings.model).suffix.lower() == ".cfg"
+    if is_untrained and not settings.scratch:
+        log.info("Training %s from scratch. A weights file as --model would learn from fewer pictures.", settings.model)
+    return load_model(settings.model, settings.cfg, settings.names, allow_untrained=True), not (
+        is_untrained or settings.scratch
+    )
+
+
+def _detector_around(backbone: Model, settings: Settings) -> Graph:
+    known = [load_model(name, allow_untrained=True).graph for name in [*filter(None, [settings.cfg]), *ARCHITECTURES]]
+    graph = max((graph for graph in known if graph.heads), key=lambda graph: _shared_layers(backbone.graph, graph))
+    if _shared_layers(backbone.graph, graph) < backbone_layers(backbone.graph):
+        raise ModelError(
+            f"{settings.model} is not the backbone of a known detector; give the detector's cfg with --cfg"
+        )
+    return graph
+
+
+def _shared_layers(a: Graph, b: Graph) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a.layers, b.layers))))
+
+
+def _with_classes(graph: Graph, classes: int) -> Graph:
+    layers = list(graph.layers)
+    for index, head in graph.heads.items():
+        if not isinstance(conv := layers[index - 1], Conv) or conv.batch_norm or conv.groups > 1:
+            raise ModelError(f"layer {index - 1} must be a plain biased convolution, for its head to be trained")
+        layers[index] = head = replace(head, classes=classes)
+        layers[index - 1] = replace(conv, filters=head.channels)
+    return Graph(tuple(layers))
+
+
+def _with_better_anchors(graph: Graph, sizes: np.ndarray, seed: int, least_gain: float) -> Graph:
+    used = sorted({slot for head in graph.heads.values() for slot in head.mask})
+    current, fitted = [graph.anchors[slot] for slot in used], fit_anchors(sizes, len(used), seed)
+    before, after = (anchor_fit(sizes, anchors).mean_iou for anchors in (current, fitted))
+    if after < before + least_gain:
+        return graph
+    log.info("Anchors were refitted: their mean IoU with the boxes rises from %.2f to %.2f.", before, after)
+    new = dict(zip(used, fitted))
+    return graph.with_anchors(tuple(new.get(slot, anchor) for slot, anchor in enumerate(graph.anchors)))
+
+
+def _new_weights(graph: Graph, settings: Settings) -> dict[int, ConvWeights]:
+    rng, weights = np.random.default_rng([settings.seed, 3]), {}
+    for index, conv, channels in graph.convolutions():
+        shapes = weight_shapes(conv, channels)
+        arrays = {name: np.full(shape, name in ("gamma", "variance"), np.float32) for name, shape in shapes.items()}
+        arrays["kernel"] = rng.standard_normal(shapes["kernel"], np.float32) * math.sqrt(2 / arrays["kernel"][0].size)
+        if settings.prior_init and (head := graph.heads.get(index + 1)):
+            arrays["kernel"] *= 0.05
+            biases = arrays["bias"].reshape(len(head.mask), -1)
+            biases[:, 4], biases[:, 5:] = math.log(OBJECT_PRIOR), -math.log(max(head.classes - 1, 0.01))
+        elif settings.prior_init and conv.batch_norm:
+            arrays["kernel"] *= 0.4  # batch norm undoes the scale, and smaller weights turn faster
+            if any(isinstance(layer, Shortcut) for layer in graph.layers[index + 1 : index + 2]):
+                arrays["gamma"] *= 0.1
+        weights[index] = ConvWeights(**arrays)
+    return weights
+
+
+def _known(dataset: Dataset, source: Model) -> list[int | None]:
+    """Where each of the dataset's classes is in the starting model. Numbers match only the very same numbers."""
+    if are_numbers(source.names) and source.names != dataset.names:
+        return [None] * len(dataset.names)
+    return match_names(dataset.names, source.names)
+
+
+def _carry_head(old: ConvWeights, new: ConvWeights, anchors: int, known: list[int | None]) -> ConvWeights:
+    """Keep the rows for boxes and objectness, and those of the classes that the old head knows."""
+    rows = {row: row for row in range(5)} | {5 + to: 5 + place for to, place in enumerate(known) if place is not None}
+    for before, after in [(old.kernel, new.kernel), (old.bias, new.bias)]:
+        before, after = (array.reshape(anchors, len(array) // anchors, -1) for array in (before, after))
+        after[:, list(rows)] = before[:, list(rows.values())]
+    return new

@@ -1,0 +1,63 @@
+"""What the training loop needs from the thing that it teaches."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from yolov3.graph import Size
+from yolov3.images import read_picture
+from yolov3.model import Model
+from yolov3.resizing import scaled
+
+CACHE_BYTES = 2 << 30
+
+
+class Moment(NamedTuple):
+    """When a batch comes. Its content depends on this and the seed alone, which is what makes resuming exact."""
+
+    number: int
+    epoch: int
+    progress: float
+
+
+class Task(ABC):
+    metric: str  # the figure that picks the best model
+    logged: tuple[str, ...]  # the figures to log
+    pictures: int  # to train on
+    fingerprint: str  # changes if the data does
+
+    @abstractmethod
+    def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:
+        """uint8 pictures [N, H, W, 3], then whatever `loss` takes as targets."""
+
+    @abstractmethod
+    def loss(self, outputs: list[Tensor], images: Tensor, targets: list[Tensor]) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def validate(self, model: Model) -> Mapping[str, Any]: ...
+
+    @abstractmethod
+    def draw(self, batch: tuple[np.ndarray, ...]) -> list[Image.Image]: ...
+
+
+class PictureCache:
+    """Pictures at the size that training uses, kept decoded while there is room."""
+
+    def __init__(self, size_of: Callable[[Size], Size]) -> None:
+        self._size_of, self._room, self._lock = size_of, CACHE_BYTES, threading.Lock()
+        self._kept: dict[Path, np.ndarray] = {}
+
+    def __getitem__(self, path: Path) -> np.ndarray:
+        if (pixels := self._kept.get(path)) is None:
+            decoded, size = read_picture(path, lambda size: max(size) // max(self._size_of(size)) // 2)
+            pixels = scaled(decoded, self._size_of(size))
+            with self._lock:
+                if path not in self._kept and pixels.nbytes < self._room:
+                    self._kept[path], self._room = pixels, self._room - pixels.nbytes
+        return pixels
