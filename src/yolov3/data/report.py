@@ -64,7 +64,7 @@ def _plot_boxes(report: Report, samples: Sequence[Sample], path: Path) -> None:
         _scatter(places, centres(relative))
         places.set(title="Box centres", xlabel="x", ylabel="y", xlim=(0, 1), ylim=(1, 0))
         counts = [len(sample.labels.xyxy) for sample in samples]
-        crowding.hist(counts, min(max(counts), 40), (0.5, max(counts) + 0.5))
+        crowding.hist(counts, bins=min(max(counts), 40), range=(0.5, max(counts) + 0.5))
         crowding.set(title="Boxes in a picture", xlabel="boxes", ylabel="pictures")
         report.plot(figure, "Box sizes, centres and counts", path)
 

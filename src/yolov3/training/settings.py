@@ -37,7 +37,7 @@ class Settings:
     accumulate: int = _between(1, 1e4, 1)  # batches for each step of the optimiser
 
     # Optimiser. Shares are of the whole run, so that one schedule suits three minutes and three days.
-    optimizer: Literal["muon", "adamw", "sgd"] = "adamw"
+    optimizer: Literal["muon", "adamw", "sgd"] = "muon"
     lr: float | None = _between(0, 10, None)
     momentum: float = _between(0, 0.9999, 0.9)
     weight_decay: float | None = _between(0, 10, None)

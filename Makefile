@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The PyTorch that the tests are pinned to. Without a GPU, its CPU build is a far smaller download.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint bench
+
+demo: .venv/base
+ifdef MODEL
+	$(BIN)/yolov3 detect "$(SOURCE)" --model "$(MODEL)" $(if $(NAMES),--names "$(NAMES)")
+else
+	$(BIN)/yolov3 info --model yolov3 | tail -n 3
+	$(BIN)/yolov3 bench --model yolov3
+	@echo "To detect with your weights: make demo MODEL=my.weights NAMES=my.names SOURCE=photos"
+endif
+
+test: .venv/dev .venv-opencv4/ready
+	$(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev: .venv/base
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,onnx,train]"
+	touch $@
+
+# OpenCV 4 still reads Darknet files, which makes it the tests' independent oracle. It cannot live beside OpenCV 5.
+.venv-opencv4/ready:
+	$(PYTHON) -m venv .venv-opencv4
+	.venv-opencv4/bin/pip install --quiet "opencv-python-headless<5"
+	touch $@
+
+.venv-bench/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[onnx,train]"
+	touch $@

@@ -1,0 +1,63 @@
+"""OpenCV 4 has its own reader of Darknet files, its own layers and its own decoding."""
+
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import REAL_MODELS, ROOT, calibrated, error, noise, photos
+
+from yolov3 import Detector, load_model, save_model
+from yolov3.boxes import xyxy_to_cxcywh
+from yolov3.detection.candidates import Decoder
+
+PYTHON = ROOT / ".venv-opencv4/bin/python"
+pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make test` installs OpenCV 4")
+CFGS = ["yolov3", "yolov3-voc", "yolov3-openimages", "yolov3-spp", "yolov3-tiny", "yolov3-tiny-prn", "yolov3-tiny_3l"]
+
+
+def opencv(model, cfg, batch, folder):
+    # OpenCV's batch norm adds 1e-6 to the variance, and Darknet's 1e-5.
+    shifted = {
+        i: x._replace(variance=x.variance + 9e-6) if x.gamma is not None else x for i, x in model.weights.items()
+    }
+    save_model(replace(model, weights=shifted), folder / "net.weights")
+    np.save(folder / "batch.npy", batch)
+    paths = [cfg or folder / "net.cfg", *(folder / name for name in ("net.weights", "batch.npy", "out.npz"))]
+    subprocess.run([PYTHON, ROOT / "tests/opencv_oracle.py", *paths], check=True)
+    (folder / "net.weights").unlink()
+    out = np.load(folder / "out.npz")
+    raw = [out[f"conv_{index - 1}"].transpose(0, 2, 3, 1) for index in model.graph.heads]
+    return raw, np.concatenate([out[f"yolo_{index}"] for index in model.graph.heads])
+
+
+def check(model, cfg, batch, folder):
+    raw, rows = opencv(model, cfg, batch, folder)
+    assert error(Detector(model, backend="torch").forward(batch), raw) < 5e-4
+    assert error(Detector(model).forward(batch), raw) < 1e-2
+    found = Decoder(model.graph).candidates([head[0] for head in raw], conf=0.3, limit=10**7)
+    box, label = np.nonzero(rows[:, 5:] > 0.3)
+    theirs = np.column_stack([rows[box, :4] * (batch.shape[2:0:-1] * 2), rows[box, 5 + label], label])
+    ours = np.column_stack([xyxy_to_cxcywh(found.xyxy), found.confidence, found.class_id])
+    assert len(ours) and abs(len(ours) - len(theirs)) <= 1e-4 * len(ours)
+    for row in ours[:20]:
+        assert np.isclose(theirs, row, rtol=1e-3, atol=1e-2).all(1).any()
+
+
+@pytest.mark.parametrize("name", REAL_MODELS)
+def test_real_models(data, tmp_path, name):
+    path = data / "models" / f"{name}.weights"
+    check(load_model(path), path.with_suffix(".cfg"), photos((352, 256), 1), tmp_path)
+
+
+@pytest.mark.parametrize("name", [*CFGS, "yolov4", "yolov4-tiny"])
+def test_every_cfg_with_seeded_weights(data, tmp_path, name):
+    cfg = data / "cfg" / f"{name}.cfg"
+    model = calibrated(load_model(cfg, imgsz=416, allow_untrained=True), photos((224, 160), 4))
+    check(model, cfg, photos((224, 160), 1), tmp_path)
+
+
+def test_the_darknet_files_that_we_write(tmp_path):
+    check(
+        calibrated(load_model("yolov3-tiny", allow_untrained=True), noise(160, 96, 4)), None, noise(160, 96), tmp_path
+    )

@@ -1,0 +1,188 @@
+"""Every way of computing a layer, against PyTorch in float64."""
+
+import platform
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import error, noise, reference
+
+from yolov3.architectures import yolov3
+from yolov3.engine import Engine, lowering
+from yolov3.engine.costs import Method
+from yolov3.engine.jit import compiler
+from yolov3.engine.kernels.numbers import Int8, Int16, Numbers
+from yolov3.engine.kernels.transforms import Transform
+from yolov3.engine.target import host_target, x86_target
+from yolov3.graph import AvgPool, Conv, Dropout, Graph, MaxPool, Route, Shortcut, Size, Softmax, Upsample
+from yolov3.model import ConvWeights, Model, seeded_weights
+
+HOST = host_target()
+# Where the processor lacks a target's instructions, LLVM builds the same vectors and sums out of others.
+TARGETS = {
+    "avx2": replace(HOST, lanes=8, registers=16, has_vnni=False),
+    "avx512-vnni": replace(HOST, lanes=16, registers=32, has_vnni=True),
+    "portable": replace(HOST, lanes=4, registers=32, has_vnni=False, multiplies_pairs=False),
+}
+TOLERANCE = {Numbers: 2e-5, Int16: 1.5e-3, Int8: 6e-2}
+every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+TRANSFORMS = [*(Transform(tile) for tile in range(2, 7)), *(Transform(tile, 2) for tile in range(2, 5))]
+
+
+def seeded(*layers, size=(16, 16)):
+    graph = Graph(layers)
+    return Model(graph, dict(seeded_weights(graph)), (), Size(*size))
+
+
+def forced(monkeypatch, model, target, numbers, transform, threads=3):
+    """An engine whose convolutions after the first all use one method."""
+
+    def method(target, bits, window, channels, output):
+        if channels == 3:
+            return Method(100, Numbers(target), None)
+        return Method(100, numbers(target), transform if window.size == 3 else None)
+
+    monkeypatch.setattr(lowering, "best_method", method)
+    return Engine(model, threads=threads, target=target)
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS, ids=str)
+def test_generated_matrices_filter_exactly(transform):
+    rng = np.random.default_rng(0)
+    kernel, inputs = rng.normal(size=3), rng.normal(size=transform.inputs)
+    exact = np.correlate(inputs, kernel)[:: transform.stride]
+    a, g, b = transform.matrices
+    np.testing.assert_allclose(a @ (g @ kernel * (b @ inputs)), exact, atol=1e-10)
+    for count in range(1, transform.tile):
+        short = transform.short_input(count)
+        np.testing.assert_allclose((a @ (g @ kernel * (short @ inputs)))[:count], exact[:count], atol=1e-9)
+        assert short.any(1).sum() == transform.points_along(count) < transform.points
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("numbers", "transform"),
+    [(Int16, x) for x in [None, *TRANSFORMS]]
+    + [(n, x) for n in (Numbers, Int8) for x in (None, Transform(4), Transform(3, 2))],
+)
+def test_convolution_at_every_edge(monkeypatch, target, numbers, transform):
+    stride = transform.stride if transform else 1
+    model = seeded(Conv(37), Conv(75, 3, stride, padding=1))
+    engine = forced(monkeypatch, model, target, numbers, transform)
+
+    @settings(max_examples=25)
+    @given(st.integers(1, 40), st.integers(1, 27))
+    def check(width, height):
+        batch = noise(width, height)
+        assert error(engine.forward(batch), reference(model, batch)) < TOLERANCE[numbers]
+
+    check()
+
+
+@every_target
+@pytest.mark.parametrize("transform", [None, Transform(4), Transform(6), Transform(3, 2)], ids=str)
+def test_sharing_out_panels_gives_the_same_bits_as_one_thread(monkeypatch, target, transform):
+    model = seeded(Conv(128), Conv(300, 3, transform.stride if transform else 1, padding=1))
+    engines = [forced(monkeypatch, model, target, Int16, transform, threads) for threads in (1, 2, 7)]
+    for size in [(1, 1), (3, 20), (20, 3), (13, 13), (26, 19), (50, 52), (130, 90)]:
+        first, *others = (engine.forward(noise(*size)) for engine in engines)
+        assert error(first, reference(model, noise(*size))) < TOLERANCE[Int16]
+        assert all(np.array_equal(first[0], other[0]) for other in others)
+
+
+@every_target
+@pytest.mark.parametrize(("numbers", "transform"), [(Int16, None), (Int16, Transform(4)), (Int8, None)])
+@pytest.mark.parametrize("scale", [0, 1e-9, 1e12, np.inf, np.nan])
+def test_extreme_values(monkeypatch, target, numbers, transform, scale):
+    model = seeded(Conv(37), Conv(75, 3, padding=1))
+    first, second = model.weights[0], model.weights[1]
+    model.weights[0] = ConvWeights(first.kernel * np.float32(scale), first.bias * 0)
+    model.weights[1] = ConvWeights(second.kernel, second.bias * 0)
+    (found,) = forced(monkeypatch, model, target, numbers, transform).forward(noise(9, 7))
+    if not np.isfinite(scale):
+        assert not np.isfinite(found).any()
+    elif scale == 0:
+        assert not found.any()
+    else:
+        plain = replace(model, graph=Graph(tuple(replace(x, batch_norm=False) for x in model.graph.layers)))
+        assert error([found], reference(plain, noise(9, 7))) < TOLERANCE[numbers]
+
+
+@every_target
+@pytest.mark.parametrize("depth", [1, 2, 37, 1024, 20_000])
+def test_parallel_rows_and_filters_do_not_overflow(monkeypatch, target, depth):
+    """Equal values all round the same way, and give the largest sum that the two norms allow."""
+    model = seeded(Conv(depth, batch_norm=False), Conv(2, batch_norm=False, activation="linear"))
+    signs = np.array([1, -1], np.float32)
+    model.weights[0] = ConvWeights(np.zeros((depth, 3, 1, 1), np.float32), np.ones(depth, np.float32))
+    model.weights[1] = ConvWeights(np.ones((2, depth, 1, 1), np.float32) * signs[:, None, None, None], signs * 0)
+    (found,) = forced(monkeypatch, model, target, Int16, None).forward(noise(2, 2))
+    np.testing.assert_allclose(found[0, 0, 0], signs * depth, rtol=5e-3)
+
+
+NETWORKS = {
+    "activations": [Conv(5, activation=x) for x in ("mish", "swish", "tanh", "relu6", "logistic", "relu", "linear")],
+    "windows": [
+        Conv(6, 5, 1, 2),
+        Conv(7, 3, 1, 2, dilation=2),
+        Conv(9, 2, 1, 1),
+        Conv(4, 3, 1, 0),
+        Conv(3, 1, 2, 1),
+        Conv(2, 9, 3, 4),
+    ],
+    "groups": [Conv(12), Conv(18, 3, 1, 1, groups=3), Conv(36, 3, 2, 1, groups=18), Conv(36, groups=2), Shortcut(2)],
+    "depthwise": [
+        Conv(21),
+        Conv(21, 3, 1, 1, groups=21),
+        Conv(21, 5, 2, 2, groups=21),
+        Conv(21, 5, 1, 2, 21),
+        Dropout(),
+        Shortcut(2),
+    ],
+    "pools": [
+        Conv(35, activation="linear"),
+        MaxPool(2, 1, 1, True),
+        MaxPool(2, 2, 1),
+        MaxPool(2, 1, 1),
+        MaxPool(5, 1, 4),
+        MaxPool(3, 2, 2),
+    ],
+    "routes": [Conv(10), Route((0,), 2, 1), Conv(6, 3, 1, 1), Route((2, 0, 2), 2, 0), Upsample(3), Route((4,), 11, 7)],
+    "shortcuts": [Conv(9), Conv(20), Shortcut(0, "leaky"), Conv(4), Shortcut(2, "mish"), Shortcut(4), Route((5, 1))],
+    "classifier": [Conv(70, 3, 2, 1), AvgPool(), Conv(11, batch_norm=False, activation="linear"), Softmax()],
+}
+
+
+@every_target
+@pytest.mark.parametrize("layers", NETWORKS.values(), ids=NETWORKS)
+def test_every_kind_of_layer(target, layers):
+    model = seeded(*layers)
+    engine = Engine(model, "fp32", threads=3, target=target)
+    for size in [(5, 4), (23, 11), (12, 37), (300, 210)]:
+        assert error(engine.forward(noise(*size)), reference(model, noise(*size))) < 2e-5
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs LLVM's x86 back end")
+@pytest.mark.parametrize(
+    ("cpu", "features", "bits", "instruction", "register"),
+    [
+        ("znver4", "+avx512f,+avx512bw,+avx512vl,+avx512vnni", 16, "vpdpwssd", "zmm"),
+        ("cascadelake", "+avx512f,+avx512bw,+avx512vl,+avx512vnni", 8, "vpdpbusd", "zmm"),
+        ("skylake-avx512", "+avx512f,+avx512bw,+avx512vl", 16, "vpmaddwd", "zmm"),
+        ("alderlake", "+avx2,+avxvnni", 16, "vpdpwssd", "ymm"),
+        ("haswell", "+avx2", 16, "vpmaddwd", "ymm"),
+    ],
+)
+def test_the_inner_loop_has_the_right_instruction_and_stays_in_registers(cpu, features, bits, instruction, register):
+    target = x86_target(cpu, features)
+    machine = compiler.target_machine(target)
+    operations = {op.layer: op for op in lowering.Lowering(yolov3(), Size(416, 416), target, bits).operations}
+    for kernel in (operations[38].multiply, operations[39].multiply):
+        blocks = re.split(r"\n\.LBB\w+:", machine.emit_assembly(compiler.optimized(kernel, machine)))
+        loop = max((block.split("\n\tj")[0] for block in blocks), key=lambda block: block.count(instruction))
+        sums = kernel.matmul.tile_rows * kernel.matmul.panel_width // target.lanes
+        assert len(re.findall(f"{instruction}.*{register}", loop)) == 2 * sums
+        assert not re.search(r"%rsp.*mm\d|mm\d.*%rsp", loop)
