@@ -122,7 +122,8 @@ class Benchmark:
     def memory(self) -> Iterator[str]:
         cold = os.environ | {"YOLOV3_CACHE": str(self.folder / "cache")}
         command = [sys.executable, "-c", PEAK_MEMORY, *self.command, *self.paths[1:]]
-        yield f"\nPeak memory over a folder, first compilation included: {int(subprocess.check_output(command, env=cold)) / 1e6:.0f} MB"
+        peak = int(subprocess.check_output(command, env=cold))
+        yield f"\nPeak memory over a folder, first compilation included: {peak / 1e6:.0f} MB"
 
     def decoding(self) -> Iterator[str]:
         detector = Detector(self.model)

@@ -26,7 +26,8 @@ pictures = len(open_dataset(sys.argv[1]).split("all"))
 seconds = time.perf_counter() - start
 tracemalloc.start()
 open_dataset(sys.argv[1])
-print(f"Opening {pictures:,} pictures: {seconds:.2f} s with the imports, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+peak = tracemalloc.get_traced_memory()[1] / 1e6
+print(f"Opening {pictures:,} pictures: {seconds:.2f} s with the imports, {peak:.0f} MB")
 """
 
 
@@ -72,9 +73,7 @@ def main(voc: str) -> None:
             "theirs": partial(with_pycocotools, *files),
         }
         ours, theirs = (milliseconds / 1e3 for milliseconds in side_by_side(runners, rounds=1).values())
-        print(
-            f"Scoring {PICTURES:,} pictures, files to figures: {ours:.1f} s; pycocotools {theirs:.1f} s; {theirs / ours:.1f}×"
-        )
+        print(f"Scoring {PICTURES:,} pictures: {ours:.1f} s; pycocotools {theirs:.1f} s; {theirs / ours:.1f}×")
         for folder in (voc, tenfold(Path(voc), Path(name, "large"))):
             subprocess.run([sys.executable, "-c", OPEN, folder], check=True)
 

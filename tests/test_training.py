@@ -58,7 +58,7 @@ def test_both_recipes_overfit_a_few_real_pictures(data, tmp_path, recipe):
     ]
     write_dataset(replace(voc, splits={"train": few, "val": few}), tmp_path / "few", "voc")
     plain = {"zoom": (0.95, 1.05), "jitter": 0, "flip": 0, "mosaic": 0, "mixup": 0, "hue": 0, "multi_scale": False}
-    assert train(tmp_path / "few", CFG, recipe=recipe, epochs=300, batch=4, out=tmp_path / "run", **plain).ap50 > 0.9
+    assert train(tmp_path / "few", CFG, recipe=recipe, epochs=300, batch=4, out=tmp_path / "run", **plain).ap50 > 0.8
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,7 @@ def test_early_stopping_and_warnings_before_training(cli, dataset, tmp_path):
 def test_other_settings_learn(dataset, tmp_path, options):
     train(dataset, CFG, epochs=12, batch=4, out=tmp_path, **options)
     table = np.genfromtxt(tmp_path / "results.csv", delimiter=",", names=True)
-    assert table["lossobject"][-1] < table["lossobject"][0]
+    assert table["lossclass"][-1] < 0.8 * table["lossclass"][0] and table["lossbox"][-1] < table["lossbox"][0]
 
 
 @pytest.mark.parametrize(

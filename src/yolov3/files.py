@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_cache_path
+
 from yolov3.errors import FileError
 
 PathLike = str | os.PathLike[str]
@@ -82,6 +84,10 @@ def unused(path: Path) -> Path:
     """`path` if nothing is there, else the first free one of name-2, name-3 and so on."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     return next(candidate for candidate in itertools.chain([path], numbered) if not os.path.lexists(candidate))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("YOLOV3_CACHE") or user_cache_path("yolov3-toolkit"))
 
 
 def new_run_folder(task: str) -> Path:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     data: options.Data,
-    model: Annotated[str | None, Option("--model", "-m", metavar="FILE", help="The model to score.")] = None,
+    model: Annotated[str | None, Option("--model", "-m", metavar="M", help=options.MODEL_HELP)] = None,
     results: Annotated[Path | None, Option(help="Score this COCO results file instead of a model.")] = None,
     split: Annotated[str | None, Option(help="train, val, test, train+val or all. Default: val.")] = None,
     classes: options.Classes = None,

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 from yolov3 import choices
 
-Model = Annotated[str, Option("--model", "-m", metavar="FILE", help="A .weights, .pth or .safetensors file.")]
+MODEL_HELP = "A .weights, .pth or .safetensors file; or yolov3, yolov3-tiny or yolov3-spp, which download once."
+Model = Annotated[str, Option("--model", "-m", metavar="M", help=MODEL_HELP)]
 AnyModel = Annotated[
     str,
     Option("--model", "-m", metavar="M", help="A model file, a cfg, or yolov3, yolov3-tiny, yolov3-spp or darknet53."),

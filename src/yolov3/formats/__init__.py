@@ -11,6 +11,7 @@ from yolov3.errors import ModelError
 from yolov3.files import PathLike, read_lines, read_text
 from yolov3.formats.cfg import Config, read_cfg
 from yolov3.formats.darknet import partial_layers, read_darknet, write_darknet
+from yolov3.formats.official import RELEASES, official_model
 from yolov3.formats.pytorch import read_pth
 from yolov3.formats.safetensors import read_safetensors, write_safetensors
 from yolov3.formats.stored import refuse_impostor
@@ -31,7 +32,7 @@ def load_model(
     imgsz: SizeLike | None = None,
     allow_untrained: bool = False,
 ) -> Model:
-    """Open a .weights, .conv.N, .pth or .safetensors file.
+    """Open a .weights, .conv.N, .pth or .safetensors file, or download yolov3, yolov3-tiny or yolov3-spp by name.
 
     `names` is a file with a name on each line, or the names themselves. `anchors` is a file of comma-separated
     widths and heights. With `allow_untrained`, a cfg alone or an architecture's name gives seeded random weights.
@@ -39,7 +40,7 @@ def load_model(
     if not isinstance(model, Model):
         path = Path(model).expanduser()
         model = _open(path, Path(cfg).expanduser() if cfg else None, allow_untrained)
-        if names is None and path.suffix.lower() != ".safetensors" and model.graph.heads:
+        if names is None and path.is_file() and path.suffix.lower() != ".safetensors" and model.graph.heads:
             names = _beside(path, ".names")
     if names is not None:
         model = replace(model, names=_names(names, model.graph.classes))
@@ -58,13 +59,17 @@ def save_model(model: Model, path: PathLike) -> None:
 
 def _open(path: Path, cfg: Path | None, allow_untrained: bool) -> Model:
     suffix = path.suffix.lower()
-    if suffix == ".cfg" or (str(path) in ARCHITECTURES and not path.is_file()):
+    if str(path) in RELEASES and not allow_untrained:
+        if cfg:
+            raise ModelError(f"the name {path} brings its own network, so it takes no cfg; give a weights file instead")
+        return official_model(str(path))
+    if suffix == ".cfg" or str(path) in ARCHITECTURES:
         if not allow_untrained:
             raise ModelError(f"{path} is a network without weights; give a .weights, .pth or .safetensors file")
         graph, size, resize, _ = read_cfg(path) if suffix == ".cfg" else _built(str(path))
         return Model(graph, seeded_weights(graph), numbered_names(graph.classes), size, resize)
     if not path.is_file():
-        raise ModelError(f"no model file at {path}")
+        raise ModelError(f"no model file at {path}; the known names are {', '.join(RELEASES)}")
     if suffix in (".safetensors", ".pth", ".pt"):
         try:
             refuse_impostor(path)

@@ -31,7 +31,7 @@ def train(
 
     Other keywords are `Settings`, such as epochs, minutes, imgsz and recipe. They overrule the YAML file `config`.
     """
-    return _session({"data": data, "model": model, **settings}, {}, out, resume, config, progress).train_detector()
+    return _session({"data": data, "model": model, **settings}, out, resume, config, progress).train_detector()
 
 
 def pretrain(
@@ -46,12 +46,11 @@ def pretrain(
 ) -> dict[str, Any]:
     """Train a model's backbone as a classifier of class folders. Returns top1, top5, and the model for `train`."""
     given = {"data": data, "model": model, **settings}
-    return _session(given, {"model": "darknet53"}, out, resume, config, progress).train_classifier()
+    return _session(given, out, resume, config, progress).train_classifier()
 
 
 def _session(
     given: dict[str, Any],
-    defaults: dict[str, Any],
     out: PathLike | None,
     resume: PathLike | None,
     config: PathLike | None,
@@ -63,7 +62,7 @@ def _session(
         layers.append({"data": Path(data).expanduser().absolute()})
     elif not resume:
         raise Yolov3Error("give the data to train on, or a run to resume")
-    settings = make_settings(defaults, *layers)
+    settings = make_settings(*layers)
     folder = Path(resume or out or "") if resume or out else None
     if folder and not resume and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Yolov3Error(f"{folder} is not empty; give a new folder, or continue its run with --resume")

@@ -19,7 +19,7 @@ class Settings:
     """The defaults are the modern recipe. None means: chosen to suit the model, the data and the machine."""
 
     data: str = ""
-    model: str = "yolov3-tiny"
+    model: str | None = None
     cfg: str | None = None
     names: str | None = None  # of the starting model's classes
     scratch: bool = False

@@ -30,7 +30,7 @@ LEAST_GAIN, LEAST_GAIN_WHEN_TRAINED = 0.01, 0.08
 
 def starting_detector(dataset: Dataset, settings: Settings) -> tuple[Model, int]:
     """The model, and how many of its first layers are pretrained."""
-    source, is_trained = _source(settings)
+    source, is_trained = _source(settings, settings.cfg or "yolov3-tiny")
     graph = source.graph if source.graph.heads else _detector_around(source, settings)
     graph = _with_classes(graph, len(dataset.names))
     size = parse_size(settings.imgsz) if settings.imgsz else source.size if source.graph.heads else Size(416, 416)
@@ -50,7 +50,9 @@ def starting_detector(dataset: Dataset, settings: Settings) -> tuple[Model, int]
 
 
 def starting_classifier(names: tuple[str, ...], settings: Settings) -> tuple[Model, int]:
-    source, is_trained = _source(settings)
+    if settings.model in ARCHITECTURES:  # pretraining is for making weights, so a name means only the layers
+        settings = replace(settings, scratch=True)
+    source, is_trained = _source(settings, settings.cfg or "darknet53")
     net = Builder()
     net.layers += source.graph.layers[: backbone_layers(source.graph)]
     pretrained = len(net.layers) * is_trained
@@ -72,13 +74,16 @@ def backbone_layers(graph: Graph) -> int:
     return 1 + (blocks[-1] if blocks else widths.index(max(widths)))
 
 
-def _source(settings: Settings) -> tuple[Model, bool]:
-    is_untrained = settings.model in ARCHITECTURES or Path(settings.model).suffix.lower() == ".cfg"
-    if is_untrained and not settings.scratch:
-        log.info("Training %s from scratch. A weights file as --model would learn from fewer pictures.", settings.model)
-    return load_model(settings.model, settings.cfg, settings.names, allow_untrained=True), not (
-        is_untrained or settings.scratch
-    )
+def _source(settings: Settings, default: str) -> tuple[Model, bool]:
+    """The model that `settings` name, and whether its weights are to be used."""
+    name = settings.model or default
+    suffix = Path(name).suffix.lower()
+    is_trained = not (settings.scratch or settings.model is None or suffix == ".cfg" or name == "darknet53")
+    if not is_trained and not settings.scratch:
+        log.info("Training %s from scratch. Trained weights as --model would learn from fewer pictures.", name)
+    # Our own files describe themselves, so a cfg beside one can only name the detector to build round a backbone.
+    cfg = None if suffix == ".safetensors" else settings.cfg
+    return load_model(name, cfg, settings.names, allow_untrained=not is_trained), is_trained
 
 
 def _detector_around(backbone: Model, settings: Settings) -> Graph:

@@ -18,11 +18,10 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
-from platformdirs import user_cache_path
 
 from yolov3.engine.jit.values import ADDRESS, INT64, Pointer, Value, current_builder
 from yolov3.engine.target import Target
-from yolov3.files import replacing
+from yolov3.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
 MAX_CACHED_KERNELS = 4_000  # of some 10 kB each
@@ -135,7 +134,7 @@ def _engine_version() -> bytes:
 
 
 def _cache_folder() -> Path:
-    return Path(os.environ.get("YOLOV3_CACHE") or user_cache_path("yolov3-toolkit")) / "kernels"
+    return cache_folder() / "kernels"
 
 
 def _read_cached(name: str) -> bytes | None:

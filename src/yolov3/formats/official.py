@@ -1,0 +1,117 @@
+"""The official COCO weights, by name. Each is downloaded once, checked, and kept in the user's cache."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from yolov3.architectures import ARCHITECTURES
+from yolov3.class_names import COCO_NAMES
+from yolov3.errors import ModelError
+from yolov3.files import cache_folder
+from yolov3.formats.cfg import Config
+from yolov3.formats.darknet import read_darknet
+from yolov3.graph import Graph, Size
+from yolov3.model import Model
+from yolov3.terminal import progress_bar
+
+log = logging.getLogger(__name__)
+TIMEOUT_SECONDS = 20
+
+
+class Release(NamedTuple):
+    size: int
+    sha256: str
+    mirrors: tuple[str, ...]  # folders that hold NAME.weights
+
+
+AUTHOR = "https://data.pjreddie.com/files/", "https://pjreddie.com/media/files/"
+GITHUB = "https://github.com/ultralytics/yolov3/releases/download/v8/"
+RELEASES = {
+    "yolov3": Release(
+        248_007_048,
+        "523e4e69e1d015393a1b0a441cef1d9c7659e3eb2d7e15f793f060a21b32f297",
+        (*AUTHOR, GITHUB, "https://huggingface.co/spaces/Epitech/Scarecrow/resolve/main/"),
+    ),
+    "yolov3-tiny": Release(
+        35_434_956,
+        "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
+        (*AUTHOR, GITHUB, "https://huggingface.co/ggml-org/models-moved/resolve/main/yolo/"),
+    ),
+    "yolov3-spp": Release(
+        252_209_544, "87a1e8c85c763316f34e428f2295e1db9ed4abcec59dd9544f8052f50de327b4", (*AUTHOR, GITHUB)
+    ),
+}
+
+
+def official_model(name: str) -> Model:
+    graph = ARCHITECTURES[name]()
+    if name == "yolov3-tiny":  # trained with this mask, which the cfg lost later; the cfg's halves its accuracy
+        graph = Graph((*graph.layers[:-1], replace(graph.heads[23], mask=(1, 2, 3))))
+    return replace(read_darknet(_fetch(name), Config(graph, Size(416, 416), "rect")), names=COCO_NAMES)
+
+
+def _fetch(name: str) -> Path:
+    release, path = RELEASES[name], cache_folder() / "weights" / f"{name}.weights"
+    if _is_genuine(path, release):
+        return path
+    import pooch
+
+    pooch.get_logger().setLevel(logging.ERROR)
+    failures = [f"  {path}: it is there, but is not the official file"] * path.exists()
+    for url in (mirror + path.name for mirror in release.mirrors):
+        log.warning("Downloading %s (%d MB)", url, release.size // 10**6)
+        try:
+            with progress_bar(path.name, release.size) as update:
+                downloader = pooch.HTTPDownloader(_Meter(update, release.size), 1 << 18, timeout=TIMEOUT_SECONDS)
+                return Path(
+                    pooch.retrieve(url, f"sha256:{release.sha256}", path.name, path.parent, downloader=downloader)
+                )
+        except ValueError:
+            failures.append(f"  {urlsplit(url).netloc}: sent something else, such as a web page or part of the file")
+        except OSError as error:
+            failures.append(f"  {urlsplit(url).netloc}: {error.strerror or type(error).__name__}")
+    raise ModelError(
+        "\n".join([f"{path.name} could not be downloaded:", *failures])
+        + f"\nFetch it elsewhere (SHA-256 {release.sha256}) and put it at {path}. To train without it, add --scratch"
+    )
+
+
+def _is_genuine(path: Path, release: Release) -> bool:
+    """Hashing takes as long as the rest of a start, so a note beside the file says that it has passed."""
+    if not path.is_file():
+        return False
+    note, stamp = path.with_suffix(".checked"), f"{release.sha256} {path.stat().st_size} {path.stat().st_mtime_ns}"
+    if note.is_file() and note.read_bytes() == stamp.encode():
+        return True
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != release.sha256:
+            return False
+    with suppress(OSError):  # the cache may be read-only
+        note.write_text(stamp)
+    return True
+
+
+@dataclass
+class _Meter:
+    """The progress bar that Pooch expects. It also ends a download that outgrows the file."""
+
+    show: Callable[..., object]
+    limit: int
+    done: int = 0
+
+    def update(self, count: int) -> None:
+        self.done += count
+        if self.done > 2 * self.limit + (1 << 20):  # Pooch counts whole chunks, however short they arrive
+            raise ValueError
+        self.show(completed=self.done)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        self.show(completed=self.limit)
