@@ -125,6 +125,39 @@ LAYOUTS = {
         "JPEGImages/b.jpg": None,
         "model_data/voc_classes.txt": NAMES,
     },
+    "box lists in each folder": {
+        "train/_annotations.txt": "a.jpg 16,8,48,40,1\n",
+        "train/a.jpg": None,
+        "train/_classes.txt": NAMES,
+        "valid/_annotations.txt": "b.jpg 16,8,48,40,1\n",
+        "valid/b.jpg": None,
+        "valid/_classes.txt": NAMES,
+    },
+    "VOC with lists at the top": {
+        "train.txt": "A\n",
+        "val.txt": "img/b.jpg\n",
+        "img/a.jpg": None,
+        "img/b.jpg": None,
+        "xml/a.jpg.xml": XML,
+        "xml/b.XML": XML,
+    },
+    "COCO with a file of everything": {
+        "train.json": coco("a.jpg"),
+        "minival.json": coco("b.jpg"),
+        "all.json": coco("b.jpg"),
+        "a.jpg": None,
+        "b.jpg": None,
+        "raw/old/a.json": labelme("a.jpg", label="stale"),
+        "runs/x/args.yaml": "val: true",
+    },
+    "YOLO in mixed folders": {
+        "classes.txt": NAMES,
+        "DS-train/img/a.jpg": None,
+        "DS-train/txt/a.txt": YOLO_ROW,
+        "DS-val/b.jpg": None,
+        "DS-val/B.txt": YOLO_ROW,
+        "DS-val/classes.txt": NAMES,
+    },
     "LabelMe": {
         "train/a.jpg": None,
         "train/a.json": labelme("a.jpg"),
@@ -170,6 +203,41 @@ def test_namesakes_in_other_splits_are_told_apart(tmp_path):
     files = {"images/train/1.jpg": None, "xml/train/1.xml": XML, "images/val/1.jpg": None, "xml/val/1.xml": XML}
     dataset = open_dataset(build(tmp_path, files))
     assert [dataset.splits[split][0].image.parent.name for split in ("train", "val")] == ["train", "val"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("train", "val"), ("clip1", "clip2")])
+def test_a_missing_picture_is_not_replaced_by_a_namesake(tmp_path, first, second):
+    files = {f"{folder}/{n}.xml": XML for folder in (first, second) for n in (1, 2)}
+    dataset = open_dataset(
+        build(tmp_path, files | dict.fromkeys([f"{first}/1.jpg", f"{first}/2.jpg", f"{second}/2.jpg"]))
+    )
+    (problem,) = dataset.problems
+    assert (problem.file, problem.severity, len(dataset.split("all"))) == (tmp_path / second / "1.xml", "skipped", 3)
+
+
+def test_many_clips_with_the_same_frame_names(tmp_path):
+    files = {f"xml/clip{n}/f.xml": voc_xml([(f"clip{n}", 1, 1, 9, 9)]) for n in range(40)}
+    dataset = open_dataset(build(tmp_path, files | {f"frames/clip{n}/f.jpg": None for n in range(40)}))
+    assert [dataset.names[x.labels.class_id[0]] == x.image.parent.name for x in dataset.split("all")] == [True] * 40
+
+
+def test_a_missing_split_never_resolves_to_the_others(tmp_path):
+    write(square_dataset(tmp_path, 1) / "data.yaml", "train: images/train\nval: images/val\ntest: /content/test/images")
+    assert list(open_dataset(tmp_path).splits) == ["train", "val"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a.xml": XML, "b.jpg": None, "b.txt": YOLO_ROW}, "other labels are voc"),
+        ({"a.json": coco("a.jpg", [{"bbox": [0.1, 0.1, 0.3, 0.3]}])}, "fractions"),
+        ({"a.json": labelme("a.jpg", label=None)}, "no class name"),
+        ({"a.txt": YOLO_ROW, "x/classes.txt": NAMES, "y/z/classes.txt": "dog\ncat"}, "lists other classes"),
+    ],
+)
+def test_labels_that_would_be_silently_wrong(tmp_path, files, cause):
+    dataset = open_dataset(build(tmp_path, {"a.jpg": None} | files))
+    assert dataset.has_failures and cause in dataset.problems[0].message
 
 
 def test_a_picture_that_could_be_either_of_two_is_not_guessed(tmp_path):
@@ -368,6 +436,7 @@ def test_conversions_round_trip(cli, tmp_path):
             for a, b in zip(ours.labels[:3], theirs.labels):
                 np.testing.assert_allclose(a, b[:kept], atol=1e-3)
     assert "not empty" in cli("data", "convert", "start", "--format", "voc", "--out", "start").err
+    assert "inside the dataset" in cli("data", "split", "start", "--out", "start/new").err
 
 
 def test_split_and_anchors_commands(cli, tmp_path):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 from support import BLUE, RED, WHITE, box_of, noise, save, square_dataset, square_finder, squares, write
 
 from yolov3 import Detector, Yolov3Error, save_model
@@ -80,6 +80,32 @@ def test_a_stream_is_lazy_and_keeps_each_frame_of_a_reused_buffer(detector):
     stream = detector.stream(camera())
     assert [next(stream).xyxy.tolist() for _ in range(8)] == [[box_of(column, 0)] for column in range(8)]
     assert len(taken) < 10 + 3 * detector.backend.streams
+
+
+def test_the_frames_of_an_animation(detector, tmp_path):
+    first, *rest = (Image.fromarray(squares((column, 0, RED))) for column in range(8))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=rest)
+    frames = ImageSequence.Iterator(Image.open(tmp_path / "a.tif"))
+    assert [found.xyxy.tolist() for found in detector.stream(frames)] == [[box_of(column, 0)] for column in range(8)]
+
+
+def test_a_thread_that_outlives_the_main_one(model_file):
+    program = f"""if True:
+        import threading, numpy, yolov3
+        detector, picture = yolov3.Detector({str(model_file)!r}, threads=2), numpy.zeros((64, 64, 3), "u1")
+        def serve():
+            threading.main_thread().join()
+            print(len(detector(picture)), len(detector([picture] * 3)))
+        threading.Thread(target=serve).start()"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "0 3"
+
+
+@pytest.mark.parametrize("out", [[], ["--out", "results"]])
+def test_earlier_results_are_not_taken_for_input(cli, tmp_path, model_file, out):
+    save(np.zeros((2, 70_000, 3), np.uint8), tmp_path / "too wide for a jpeg.bmp")
+    for _ in range(2):
+        done = cli("detect", ".", "--model", model_file, *out)
+        assert (done.status, len(done.out.splitlines())) == (0, 1)
 
 
 def test_every_output(cli, tmp_path, model_file):

@@ -14,8 +14,11 @@ from support import REAL_MODELS, RED, calibrated, error, noise, photos, referenc
 from test_kernels import NETWORKS, TARGETS, seeded
 
 from yolov3 import Detector, Yolov3Error, load_model
+from yolov3.architectures import yolov3
 from yolov3.cores import usable_cores
 from yolov3.engine import Engine
+from yolov3.engine.lowering import Lowering
+from yolov3.graph import Size
 
 
 @pytest.fixture(scope="module")
@@ -29,6 +32,12 @@ def test_real_backbone(data, target):
     exact = reference(model, batch, torch.float32)
     assert error(Engine(model, target=TARGETS[target]).forward(batch), exact) < 2e-3
     assert error(Engine(model, "int8", target=TARGETS[target]).forward(batch), exact) < 6e-2
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_packed_weights_leave_room_under_900_mb(target):
+    operations = Lowering(yolov3(), Size(416, 416), target, 16).operations
+    assert 4 * sum(operation.weight_words for operation in operations) < 670e6
 
 
 def test_whole_seeded_yolov3():

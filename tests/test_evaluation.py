@@ -133,6 +133,17 @@ def test_bad_results(tmp_path, change, cause):
         evaluate(tmp_path / "truth.json", results=write(tmp_path / "results.json", [row | change]))
 
 
+def test_each_split_keeps_its_own_category_ids(tmp_path):
+    row = {"image_id": 1.0, "category_id": 1, "bbox": [0, 0, 9, 9]}
+    for split, names in {"val": "ab", "test": "ba"}.items():
+        categories = [{"id": number, "name": name} for number, name in enumerate(names, 1)]
+        write(tmp_path / f"d/{split}.json", {"images": [{"id": 1}], "annotations": [row], "categories": categories})
+    results = write(tmp_path / "results.json", [row | {"score": 1}])
+    assert [evaluate(tmp_path / "d", results=results, split=split).voc12 for split in ("val", "test")] == [1, 1]
+    with pytest.raises(Yolov3Error, match="give --split"):
+        evaluate(tmp_path / "d", results=results, split="all")
+
+
 def test_classes_are_matched_by_name_or_refused(tmp_path):
     save(squares((1, 0, RED)), tmp_path / "val/a.png")
     write(tmp_path / "val/a.xml", voc_xml([("tvmonitor", 17, 1, 32, 16), ("Potted_Plant", 65, 1, 80, 16)]))

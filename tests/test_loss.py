@@ -119,9 +119,14 @@ def test_encoding_then_decoding_returns_the_box(seed):
 def test_with_several_positives_a_slot_still_serves_one_box(seed, count):
     truth = truth_of(batch(seed)[1])
     slot, is_used = assign_many(SLOTS, truth, SLOTS.decode(torch.zeros(3, SLOTS.count, 4)), True, count)
-    assert not is_used[~truth.is_object].any() and is_used[0].any() and is_used[2].any()
+    assert not is_used[~truth.is_object].any() and is_used[2, :3].any(-1).all()
     for row, used in zip(slot, is_used):
         assert len(row[used].unique()) == used.sum()
+
+
+def test_both_labels_of_one_box_are_taught():
+    truth = truth_of([Scene(np.zeros(1), np.array([[10, 10, 40, 40]] * 2), np.arange(2), np.zeros(2, bool))])
+    assert assign_many(SLOTS, truth, SLOTS.decode(torch.zeros(1, SLOTS.count, 4)), True, 4).is_used.any(-1).all()
 
 
 @pytest.mark.parametrize("options", [{}, {"recipe": "paper"}, {"recipe": "paper", "box_loss": "giou"}])

@@ -186,7 +186,7 @@ def test_early_stopping_and_warnings_before_training(cli, dataset, tmp_path):
     for number in range(20):  # so that whole batches have no objects
         save(noise(40, 90, seed=number)[0], tmp_path / f"d/images/train/background{number}.png")
     done = cli("train", "d", "--model", CFG, "--epochs", 99, "--patience", 2, "--lr", 0, "--batch", 2)
-    assert done.status == 1 and "Stopping early" in done.err
+    assert done.status == 1 and "Stopping early" in done.err and "epoch 5.0" in done.err  # past the warm-up
     assert max(done.err.index("duplicate"), done.err.index("cut.jpg")) < done.err.index("Training on")
 
 
@@ -219,6 +219,9 @@ def test_bad_settings(given, message):
 
 def test_flags_overrule_the_file_and_the_file_the_recipe():
     settings = make_settings({"recipe": "paper", "epochs": "5", "lr": "1e-4", "hue": "0"}, {"minutes": 2, "hue": 0.2})
+    saved = {"recipe": "modern", "positives": 4, "seed": 7}
+    assert make_settings(saved, {"recipe": "paper"}) == make_settings({"recipe": "paper", "seed": 7})
+    assert make_settings({"recipe": "paper", "optimizer": "adamw"}).lr is None
     assert (settings.epochs, settings.minutes, settings.lr, settings.hue, settings.optimizer) == (
         None,
         2,

@@ -14,6 +14,7 @@ from platformdirs import user_cache_path
 from yolov3.errors import FileError
 
 PathLike = str | os.PathLike[str]
+RUNS_MARK = ".yolov3-runs"  # so that our own results are never taken for input
 
 
 def read_text(path: Path, limit: int = 16 << 20) -> str:
@@ -53,13 +54,17 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def walk_files(folder: Path, depth: int | None = None) -> Iterator[Path]:
-    """The files down to `depth` folders below `folder`, in order, but for hidden ones and links that loop."""
+    """The files down to `depth` folders below `folder`, in order, but for hidden ones, our runs and links that loop."""
     for parent, folders, names in os.walk(folder, followlinks=True):
         base = Path(parent)
         is_deepest = depth is not None and len(base.parts) - len(folder.parts) >= depth
         visible = [] if is_deepest else [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        folders[:] = sorted(name for name in visible if not _is_loop(base / name))
+        folders[:] = sorted(name for name in visible if not _is_loop(base / name) and not _is_ours(base / name))
         yield from (base / name for name in sorted(names) if not name.startswith("."))
+
+
+def _is_ours(folder: Path) -> bool:
+    return folder.name == "runs" and (folder / RUNS_MARK).exists()
 
 
 def _is_loop(folder: Path) -> bool:
@@ -98,6 +103,7 @@ def new_run_folder(task: str) -> Path:
             folder.mkdir(parents=True)
         except FileExistsError:  # another process took the name
             continue
+        (folder.parent / RUNS_MARK).touch()
         return folder
 
 

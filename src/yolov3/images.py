@@ -81,7 +81,7 @@ def _orientation(image: Image.Image) -> int:
 def _opened(source: PathLike | bytes | Image.Image) -> Iterator[Image.Image]:
     name = "the picture" if isinstance(source, bytes | Image.Image) else source
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
-        raise ImageError(f"a picture is a path, a PIL image or an RGB array, not a {type(source).__name__}")
+        raise ImageError(f"a picture is a path, bytes, a PIL image or an RGB array, not a {type(source).__name__}")
     try:
         if isinstance(source, Image.Image):
             yield source

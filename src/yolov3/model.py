@@ -25,6 +25,9 @@ class ConvWeights(NamedTuple):
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in self._asdict().items() if array is not None}
 
+    def is_finite(self) -> bool:
+        return all(np.isfinite([array.min(), array.max()]).all() for array in self.arrays().values())
+
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """Batch norm with fixed statistics is only a gain and a bias for each filter."""
         if self.gamma is None or self.mean is None or self.variance is None:

@@ -2,11 +2,23 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def submit(pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: Item) -> Callable[[], Result]:
+    """Start `function(item)`, and return what gives its result.
+
+    Once the main thread has ended, pools refuse work even from threads that live on. It is then done when asked for.
+    """
+    try:
+        return pool.submit(function, item).result
+    except RuntimeError:
+        return partial(function, item)
 
 
 def ordered_map(
@@ -14,13 +26,13 @@ def ordered_map(
 ) -> Generator[Result, None, None]:
     """Like `Executor.map`, which would take every item before it gave the first result."""
     pool = ThreadPoolExecutor(workers, "yolov3")
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Callable[[], Result]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(submit(pool, function, item))
             if len(pending) > 2 * workers:
-                yield pending.popleft().result()
+                yield pending.popleft()()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()()
     finally:
         pool.shutdown(cancel_futures=True)

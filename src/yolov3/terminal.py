@@ -32,7 +32,7 @@ def progress_bar(description: str, total: float | None = None, shown: bool = Tru
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    columns = [*Progress.get_default_columns(), *[MofNCompleteColumn()] * (total is not None)]
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(description, total=total)
         yield lambda **changes: bar.update(task, **changes)

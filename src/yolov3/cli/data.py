@@ -88,7 +88,7 @@ def split(
     names: options.Names = None,
 ) -> None:
     """Copy a dataset with all its pictures dealt into new, seeded splits."""
-    from yolov3.data.dataset import seeded_split
+    from yolov3.data.splits import seeded_split
 
     if val + test >= 1:
         raise Yolov3Error("--val and --test must leave some pictures to train on")

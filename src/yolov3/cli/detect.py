@@ -59,7 +59,7 @@ def detect(
         failures.append(error)
         log.warning("skipped: %s", error)
 
-    paths = _find_pictures(sources, skip)
+    paths = _find_pictures(sources, out, skip)
     detector = Detector(
         model, cfg, names, anchors=anchors, imgsz=imgsz, resize=resize,
         backend=backend, precision=precision, device=device, threads=threads,
@@ -72,7 +72,7 @@ def detect(
     if wanted := [name for name, is_set in flags.items() if is_set]:
         out = out or new_run_folder("detect")
         out.mkdir(parents=True, exist_ok=True)
-        results = write_results(results, out, wanted, paths)
+        results = write_results(results, out, wanted, paths, skip)
     if not _report(results, len(paths), as_json, conf):
         raise ImageError("none of the pictures could be read")
     if wanted:
@@ -80,13 +80,16 @@ def detect(
     raise Exit(1 if failures else 0)
 
 
-def _find_pictures(sources: list[str], skip: Callable[[ImageError], None]) -> list[Path]:
+def _find_pictures(sources: list[str], out: Path | None, skip: Callable[[ImageError], None]) -> list[Path]:
     from yolov3.detection.sources import expand
 
     paths = []
     for source in sources:
         try:
-            paths += expand(source)
+            found = expand(source)
+            if out and out.is_dir() and Path(source).resolve() in out.resolve().parents:  # earlier results are no input
+                found = [path for path in found if not path.resolve().is_relative_to(out.resolve())]
+            paths += found
         except ImageError as error:
             if len(sources) == 1:
                 raise

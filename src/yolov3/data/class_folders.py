@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolov3.cores import usable_cores
-from yolov3.data.dataset import SPLIT_WORDS, seeded_rank
-from yolov3.data.opening import VAL_SHARE
+from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.pictures import thumbnail
+from yolov3.data.splits import VAL_SHARE, seeded_rank
 from yolov3.errors import DatasetError, ImageError
 from yolov3.images import find_images
 from yolov3.parallel import ordered_map

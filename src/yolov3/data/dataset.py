@@ -1,8 +1,6 @@
 """The one dataset type, whatever layout it came from."""
 
-import hashlib
 import logging
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,8 +17,8 @@ log = logging.getLogger(__name__)
 
 ORDINARY, DIFFICULT, CROWD = range(3)
 SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "trainval"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "minival", "eval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
@@ -66,6 +64,7 @@ class Sample:
     size: Size
     labels: Labels
     id: int | str | None = None  # in a COCO file
+    categories: Mapping[int, str] = field(default_factory=dict)  # that file's ids and names
     unrepaired: Labels | None = None  # COCO's metric is defined on the boxes as they were written
 
 
@@ -76,7 +75,6 @@ class Dataset:
     names: tuple[str, ...]
     splits: Mapping[str, Sequence[Sample]]
     problems: Sequence[Problem] = ()
-    category_ids: Mapping[int, int] = field(default_factory=dict)  # a COCO file's ids, to places in `names`
     is_split_seeded: bool = False
 
     def split(self, name: str) -> list[Sample]:
@@ -105,17 +103,20 @@ class Dataset:
         ids = {name: [i for x in samples for i in x.labels.class_id.tolist()] for name, samples in self.splits.items()}
         return {name: np.bincount(np.array(x, int), minlength=len(self.names)).tolist() for name, x in ids.items()}
 
-    def coco_ids(self) -> Sequence[int]:
-        """Each class's category id in a COCO file."""
-        own = {place: number for number, place in self.category_ids.items()}
-        return [own[place] for place in sorted(own)] if len(own) == len(self.names) else coco_category_ids(self.names)
+    def coco_ids(self, samples: Sequence[Sample]) -> Sequence[int]:
+        """Each class's category id: that of the COCO file which `samples` came from, if it has them all."""
+        own = {name: number for number, name in samples[0].categories.items()}
+        return [own[name] for name in self.names] if own.keys() >= set(self.names) else coco_category_ids(self.names)
 
-    def report_problems(self) -> None:
-        """Refuse a dataset whose labels cannot be trusted, and otherwise say what was left out or changed."""
+    def refuse_if_blocked(self) -> None:
         if blocking := [problem for problem in self.problems if problem.severity == "blocking"]:
             raise DatasetError(summarise(blocking))
         if not any(self.splits.values()):
             raise DatasetError(f"no picture of {self.path} can be used:\n{summarise(self.problems)}")
+
+    def report_problems(self) -> None:
+        """Refuse a dataset whose labels cannot be trusted, and otherwise say what was left out or changed."""
+        self.refuse_if_blocked()
         if skipped := [problem for problem in self.problems if problem.severity == "skipped"]:
             log.warning("skipped: %s", summarise(skipped, 20).replace("\n", "\nskipped: "))
         counts = Counter(problem.severity for problem in self.problems)
@@ -133,43 +134,3 @@ def image_ids(samples: Sequence[Sample]) -> Sequence[int | str]:
 def summarise(problems: Sequence[Problem], most: int = 5) -> str:
     more = [f"... and {len(problems) - most:,} more; `yolov3 data check` lists them all"] * (len(problems) > most)
     return "\n".join([*map(str, problems[:most]), *more])
-
-
-def split_of_file(path: Path) -> str | None:
-    """The split that a name such as instances_val2017.json or 2007_train.txt speaks of."""
-    return next(
-        (SPLIT_WORDS[word] for word in re.findall("[a-z]+", path.stem.lower())[::-1] if word in SPLIT_WORDS), None
-    )
-
-
-def split_of_folder(folder: Path, root: Path) -> str | None:
-    """The split that `folder` lies in, going by names such as train, val2017 or test_images from `root` down."""
-    for part in reversed(folder.relative_to(root.parent).parts if folder.is_relative_to(root) else folder.parts[-2:]):
-        bare = re.sub(r"images?|imgs?|labels?|annotations?|xmls?|set|data|[-_ .\d]", "", part.lower())
-        if bare in SPLIT_WORDS:
-            return SPLIT_WORDS[bare]
-    return None
-
-
-def seeded_rank(picture: Path, seed: int = 0) -> bytes:
-    return hashlib.sha256(f"{seed}/{picture.stem}".encode(errors="replace")).digest()
-
-
-def seeded_split(samples: Sequence[Sample], shares: Mapping[str, float], seed: int = 0) -> dict[str, list[Sample]]:
-    """Hold out `shares`, and train on the rest. File names decide, so adding pictures moves hardly any old ones."""
-
-    chosen: dict[Sample, str] = {}
-    for is_background in (False, True):  # apart, so that every split has labels
-        left = sorted(
-            (sample for sample in samples if sample.labels.ignored.all() == is_background),
-            key=lambda sample: seeded_rank(sample.image, seed),
-        )
-        total = len(left)
-        for name, share in shares.items():
-            count = min(max(round(share * total), share > 0 and not is_background), len(left) - 1)
-            chosen |= dict.fromkeys(left[:count], name)
-            left = left[count:]
-    splits = {
-        name: [sample for sample in samples if chosen.get(sample, "train") == name] for name in ["train", *shares]
-    }
-    return {name: members for name, members in splits.items() if members}

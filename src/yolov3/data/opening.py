@@ -1,18 +1,21 @@
 """Open a dataset: recognise it, read it, check it and split it. No file is changed."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-from yolov3.data.dataset import Dataset, Sample, seeded_split
+from yolov3.data.dataset import Dataset, Sample
+from yolov3.data.locating import closeness
 from yolov3.data.readers import read_layout
 from yolov3.data.readers.names import read_names
-from yolov3.data.records import Reading
+from yolov3.data.records import Reading, Record
 from yolov3.data.repair import make_sample
+from yolov3.data.splits import VAL_SHARE, seeded_split
 from yolov3.errors import DatasetError, ImageError
 from yolov3.files import PathLike
 
 DatasetLike = Dataset | PathLike
-VAL_SHARE = 0.2
 
 
 def open_dataset(data: DatasetLike, names: PathLike | None = None, *, need_images: bool = True) -> Dataset:
@@ -24,46 +27,67 @@ def open_dataset(data: DatasetLike, names: PathLike | None = None, *, need_image
         raise DatasetError(f"there is no dataset at {data}")
     reading = read_layout(path, need_images, read_names(Path(names)) if names else ())
     class_names, class_ids = _classes(reading)
-    found: dict[str, dict[object, Sample]] = {"train": {}, "val": {}, "test": {}}
-    for record in reading.records:
-        if strays := [box for box in record.boxes if box.label not in class_ids]:
-            message = f"class {strays[0].label} does not exist: there are {len(class_names)} classes, numbered from 0"
-            reading.report(
-                "blocking", record.file, f"{message}; add the missing name, or renumber the labels", strays[0].line
-            )
-            continue
-        split, key = found[record.split or "train"], record.image if need_images else (record.image, record.id)
-        if key in split:
-            reading.report(
-                "note", record.file, f"{record.image.name} is listed again, and counts once; remove one entry"
-            )
-            continue
-        try:
-            with reading.skipping(record.file):
-                split[key] = make_sample(reading, record, class_ids, need_images)
-        except ImageError as error:
-            reading.report("skipped", record.image, f"{error}; replace or delete it")
-    splits = {name: list(samples.values()) for name, samples in found.items() if samples}
+    splits = _samples(reading, class_ids, len(class_names), need_images)
     if not splits and not reading.problems:
         raise DatasetError(f"{data} has no pictures")
     if is_seeded := list(splits) == ["train"]:
         splits = seeded_split(splits["train"], {"val": VAL_SHARE})
     for name, samples in splits.items():
         if all(sample.labels.ignored.all() for sample in samples):
-            reading.report(
-                "note", path, f"the {name} split has no labels at all, so it cannot be used; check where they are"
-            )
-    categories = {number: class_ids[name] for number, name in reading.category_names.items() if name in class_ids}
-    return Dataset(
-        reading.format, path, class_names, splits, list(dict.fromkeys(reading.problems)), categories, is_seeded
-    )
+            message = f"the {name} split has no labels at all, so it cannot be used; check where they are"
+            reading.report("note", path, message)
+    return Dataset(reading.format, path, class_names, splits, list(dict.fromkeys(reading.problems)), is_seeded)
 
 
 def _classes(reading: Reading) -> tuple[tuple[str, ...], dict[str | int, int]]:
     labels = {box.label for record in reading.records for box in record.boxes}
-    if reading.format in ("yolo", "list"):
+    if reading.is_numbered:
         names = tuple(reading.names or map(str, range(max(map(int, labels), default=-1) + 1)))
         return names, {number: number for number in range(len(names))}
     listed = [] if reading.format != "coco" and labels.isdisjoint(reading.names) else reading.names
-    names = tuple(dict.fromkeys([*listed, *sorted(map(str, labels))]))
+    in_order = sorted(map(str, labels), key=lambda name: name.zfill(20) if name.isdecimal() else name)
+    names = tuple(dict.fromkeys([*listed, *in_order]))
     return names, {name: number for number, name in enumerate(names)}
+
+
+def _samples(
+    reading: Reading, class_ids: dict[str | int, int], classes: int, need_images: bool
+) -> dict[str, list[Sample]]:
+    found: dict[str, dict[object, Sample]] = {"train": {}, "val": {}, "test": {}}
+    # Records without a split, as in trainval or all.json, come last, and add to train what no split has.
+    for record in sorted(_rightful(reading), key=lambda record: record.split is None):
+        split, key = found[record.split or "train"], record.image if need_images else (record.image, record.id)
+        if strays := [box for box in record.boxes if box.label not in class_ids]:
+            message = f"class {strays[0].label} does not exist: there are {classes} classes, numbered from 0"
+            reading.report(
+                "blocking", record.file, f"{message}; add the missing name, or renumber the labels", strays[0].line
+            )
+        elif key in split and record.split:
+            reading.report(
+                "note", record.file, f"{record.image.name} is listed again, and counts once; remove one entry"
+            )
+        elif record.split or not any(key in samples for samples in found.values()):
+            try:
+                with reading.skipping(record.file):
+                    split[key] = make_sample(reading, record, class_ids, need_images)
+            except ImageError as error:
+                reading.report("skipped", record.image, f"{error}; replace or delete it")
+    return {name: list(samples.values()) for name, samples in found.items() if samples}
+
+
+def _rightful(reading: Reading) -> Iterator[Record]:
+    """A label file whose own picture is missing may have found a namesake. The nearest claimant keeps that."""
+    claims: dict[Path, list[Record]] = defaultdict(list)
+    for record in reading.records:
+        claims[record.image].append(record)
+    for image, records in claims.items():
+        if reading.format in ("voc", "labelme") and len(records) > 1:
+            owner = max(
+                records, key=lambda x: (x.file.stem == image.stem, closeness(x.file.parent, image.parent.parts))
+            )
+            for other in (record for record in records if record.file != owner.file):
+                reading.report(
+                    "skipped", other.file, f"its picture was not found: {image} belongs to {owner.file}; add it"
+                )
+            records = [record for record in records if record.file == owner.file]
+        yield from records

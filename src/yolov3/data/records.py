@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from yolov3.data.dataset import ORDINARY, Problem, Severity, split_of_folder
+from yolov3.data.dataset import ORDINARY, Problem, Severity
 from yolov3.errors import FileError
 from yolov3.files import read_text
 from yolov3.images import without_picture_suffix
@@ -36,6 +36,7 @@ class Record:
     split: str | None = None
     size: tuple[float, float] = (0, 0)  # as the labels record it
     id: int | str | None = None
+    categories: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -46,16 +47,25 @@ class Reading:
     records: list[Record] = field(default_factory=list)
     names: Sequence[str] = ()
     problems: list[Problem] = field(default_factory=list)
-    category_names: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether the labels give classes by number."""
+        return self.format in ("yolo", "list")
 
     def report(self, severity: Severity, file: Path, message: str, line: int | None = None) -> None:
         self.problems.append(Problem(severity, file, message, line))
 
-    def add_background(self, pictures: Sequence[Path], root: Path) -> None:
-        """Pictures without a label file show no objects. One whose label file is unreadable is not among them."""
-        labelled = {without_picture_suffix(problem.file.stem) for problem in self.problems}
-        kept = (picture for picture in pictures if picture.stem not in labelled)
-        self.records += [Record(picture, picture, [], split_of_folder(picture.parent, root)) for picture in kept]
+    def add_background(self, pictures: Iterable[tuple[Path, str | None]]) -> None:
+        """Pictures, with their splits, that have no label file. Those whose labels we could not use are left out."""
+        troubled = {without_picture_suffix(x.file.stem) for x in self.problems if x.severity == "skipped"}
+        own = {"voc": ".xml", "labelme": ".json", "yolo": ".txt"}
+        for picture, split in pictures:
+            others = (picture.with_suffix(suffix) for kind, suffix in own.items() if kind != self.format)
+            if foreign := next((path for path in others if path.is_file()), None):
+                self.report("skipped", foreign, f"the other labels are {self.format}; save this one in that format too")
+            elif picture.stem not in troubled or self.format == "yolo":
+                self.records.append(Record(picture, picture, [], split))
 
     @contextmanager
     def skipping(self, file: Path, line: int | None = None) -> Iterator[None]:
@@ -98,6 +108,17 @@ def recorded_size(width: object, height: object) -> tuple[float, float]:
     except LabelError:
         return 0, 0
     return size if min(size) >= 1 else (0, 0)
+
+
+def class_name(value: object, what: str, line: int | None = None) -> str:
+    if not (name := "" if value is None else str(value).strip()):
+        raise LabelError(f"{what} has no class name; give it one or delete it", line)
+    return name
+
+
+def id_text(value: object) -> str:
+    """The same for 7, "7" and 7.0, which is how NumPy and pandas write ids."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def is_set(flag: object) -> bool:

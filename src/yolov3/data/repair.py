@@ -32,7 +32,7 @@ def make_sample(reading: Reading, record: Record, class_ids: Mapping[str | int, 
     unrepaired = (
         _labels([x._replace(xyxy=_ordered(x.xyxy)) for x in boxes], class_ids) if is_scored_as_written else None
     )
-    return Sample(record.image, size, _labels(repaired, class_ids), record.id, unrepaired)
+    return Sample(record.image, size, _labels(repaired, class_ids), record.id, record.categories, unrepaired)
 
 
 def _header(record: Record, need_image: bool) -> tuple[Size, int]:

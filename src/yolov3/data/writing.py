@@ -27,6 +27,9 @@ def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> Non
     out = Path(out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise DatasetError(f"{out} is not empty; give a new folder, so that nothing is overwritten")
+    if dataset.path.is_dir() and out.resolve().is_relative_to(dataset.path.resolve()):
+        raise DatasetError(f"{out} is inside the dataset, which would then hold everything twice; write it elsewhere")
+    dataset.split("all")  # refuses one without labels
     named = _unique_names(dataset)
     pictures = {"voc": "JPEGImages", "coco": "{}", "yolo": "images/{}"}[format]
     for split, samples in named.items():
@@ -79,7 +82,7 @@ def _voc(dataset: Dataset, named: Named) -> Iterator[tuple[str, str]]:
 
 
 def _coco(dataset: Dataset, named: Named) -> Iterator[tuple[str, str]]:
-    ids = dataset.coco_ids()
+    ids = dataset.coco_ids(dataset.split("all"))
     categories = [{"id": number, "name": name} for number, name in zip(ids, dataset.names)]
     for split, samples in named.items():
         images: list[dict[str, object]] = []

@@ -1,5 +1,6 @@
 """The detector: resize, run the network, decode, suppress."""
 
+import io
 import itertools
 import logging
 import os
@@ -8,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack, get_args
 
 import numpy as np
+from PIL import Image
 
 from yolov3.backends import make_backend
 from yolov3.boxes import area
@@ -173,7 +175,7 @@ def _is_single(source: object) -> bool:
         return not is_collection(source)
     if isinstance(source, np.ndarray):
         return source.ndim != 4
-    return isinstance(source, bytes) or hasattr(source, "shape") or not isinstance(source, Iterable)
+    return isinstance(source, bytes | io.IOBase) or hasattr(source, "shape") or not isinstance(source, Iterable)
 
 
 def _pictures(source: Any, on_error: OnError) -> Iterator[ImageLike]:
@@ -182,11 +184,12 @@ def _pictures(source: Any, on_error: OnError) -> Iterator[ImageLike]:
     elif _is_single(source):
         yield source
     else:
+        # Pictures are taken ahead of their turn, and meanwhile a camera or an animation may refill the same one.
+        is_borrowed = not isinstance(source, list | tuple | np.ndarray)
         for item in source:
-            # Pictures are taken ahead of their turn, and a camera loop may refill the same array meanwhile.
-            is_borrowed = isinstance(item, np.ndarray) and isinstance(source, Iterator)
             try:
-                yield from _pictures(item.copy() if is_borrowed else item, on_error)
+                is_reused = is_borrowed and isinstance(item, np.ndarray | Image.Image)
+                yield from _pictures(read_picture(item).pixels.copy() if is_reused else item, on_error)
             except ImageError as error:
                 on_error(error)
 

@@ -11,22 +11,29 @@ from PIL import Image
 
 from yolov3.cores import usable_cores
 from yolov3.detection.detections import Detections
+from yolov3.detection.detector import OnError
 from yolov3.detection.tables import TABLES
 from yolov3.drawing import save_picture
+from yolov3.errors import ImageError
 from yolov3.files import safe_file_name, unused
 from yolov3.images import read_picture
 from yolov3.label_rows import yolo_rows
 from yolov3.parallel import ordered_map
 
+MAX_JPEG_SIDE = 65_500
+
 
 def write_results(
-    results: Iterable[Detections], folder: Path, wanted: Collection[str], sources: Iterable[Path]
+    results: Iterable[Detections], folder: Path, wanted: Collection[str], sources: Iterable[Path], on_error: OnError
 ) -> Iterator[Detections]:
     """Write each result and pass it on. `wanted` names any of pictures, crops, txt, json, csv and coco."""
     stems = _Stems(folder, sources)
 
     def write_files(named: tuple[Detections, Path]) -> Detections:
-        _write_picture_files(*named, folder, wanted)
+        try:
+            _write_picture_files(*named, folder, wanted)
+        except ImageError as error:  # it has gone, or changed, since it was detected in
+            on_error(error)
         return named[0]
 
     with ExitStack() as stack:
@@ -59,7 +66,11 @@ class _Stems:
 
 def _picture_path(found: Detections, stem: Path, folder: Path) -> Path:
     suffix = Path(found.source or "").suffix
-    return folder / f"{stem}{suffix if suffix.lower() in ('.png', '.jpg', '.jpeg') else '.jpg'}"
+    return folder / f"{stem}{suffix if suffix.lower() in ('.png', '.jpg', '.jpeg') else _suffix(found.size)}"
+
+
+def _suffix(size: tuple[int, int]) -> str:
+    return ".jpg" if max(size) <= MAX_JPEG_SIDE else ".png"
 
 
 def _label_path(stem: Path, folder: Path) -> Path:
@@ -76,7 +87,9 @@ def _write_picture_files(found: Detections, stem: Path, folder: Path, wanted: Co
     if "crops" in wanted:
         corners = np.hstack([np.floor(found.xyxy[:, :2]), np.ceil(found.xyxy[:, 2:])]).astype(int)
         for number, (name, (left, top, right, bottom)) in enumerate(zip(found.labels, corners), 1):
-            path = unused(folder / "crops" / safe_file_name(name) / f"{stem}_{number}.jpg")
+            path = unused(
+                folder / "crops" / safe_file_name(name) / f"{stem}_{number}{_suffix((right - left, bottom - top))}"
+            )
             save_picture(Image.fromarray(pixels[top:bottom, left:right]), path)
     if "pictures" in wanted:
         save_picture(found.draw(pixels), _picture_path(found, stem, folder))

@@ -5,12 +5,13 @@ import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import groupby
 
 import numpy as np
 
 from yolov3.cores import usable_cores
+from yolov3.engine.convolution import Convolution
 from yolov3.engine.jit import compiler
 from yolov3.engine.kernels.matmul import LINE
 from yolov3.engine.kernels.runner import COUNTER_WORDS, Runner
@@ -22,6 +23,7 @@ from yolov3.engine.planning import Plan
 from yolov3.engine.target import Target, host_target
 from yolov3.graph import Size
 from yolov3.model import Model
+from yolov3.parallel import ordered_map, submit
 
 BITS = {"int8": 8, "int16": 16, "fp32": 32}
 MAX_PACKING_THREADS = 4  # each holds one layer's float weights
@@ -33,18 +35,19 @@ class Engine:
     def __init__(
         self, model: Model, precision: str = "int16", threads: int | None = None, target: Target | None = None
     ) -> None:
-        self.target, self.threads, self._graph = target or host_target(), threads or usable_cores(), model.graph
+        self.target, self.threads = target or host_target(), threads or usable_cores()
         lowered = Lowering(model.graph, model.size, self.target, BITS[precision])
         self.operations, self._outputs = lowered.operations, lowered.outputs
         self.streams = self.threads
-        # Without VNNI, 8-bit products are no quicker than 16-bit ones, so the cost model never picks them.
-        used = "int16" if precision == "int8" and not self.target.has_vnni else precision
+        # A precision is a permission: narrow numbers are used only where this processor is quicker with them.
+        narrowest = min((op.matmul.numbers.bits for op in self.operations if isinstance(op, Convolution)), default=32)
+        used = next(name for name, bits in BITS.items() if bits == narrowest)
         self.description = f"native engine, {used}, {self.target.name}, {self.threads} thread{'s' * (self.threads > 1)}"
-        self._runner, self._move = Runner(self.target), Move(self.target)
-        compiler.load([self._runner, self._move, *(kernel for op in self.operations for kernel in op.kernels())])
+        self._runner, move = Runner(self.target), Move(self.target)
+        compiler.load([self._runner, move, *(kernel for op in self.operations for kernel in op.kernels())])
         self._load_weights(model)
         self._idle_workspaces: list[np.ndarray] = []
-        self.plan = lru_cache(maxsize=64)(self._plan)
+        self.plan = lru_cache(maxsize=64)(partial(Plan, model.graph, self.operations, self._outputs, move))
 
     def forward(self, batch: np.ndarray, sharing: int = 1) -> list[np.ndarray]:
         """uint8 RGB [N, H, W, 3] to float32 [N, rows, columns, channels] for each output."""
@@ -55,8 +58,8 @@ class Engine:
         plan = self.plan(size, 1 if apart == len(batch) else threads)
         results = np.empty((len(batch), plan.result.words), np.float32)
         if apart:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(self.run, [self.plan(size, 1)] * apart, batch, results))
+            alone = self.plan(size, 1)
+            list(ordered_map(lambda index: self.run(alone, batch[index], results[index]), range(apart), threads))
         for image, result in zip(batch[apart:], results[apart:]):
             self.run(plan, image, result)
         outputs = []
@@ -79,13 +82,10 @@ class Engine:
             compiler.run(self._runner, *tables, bases, thread, plan.threads, _give_way())
 
         for helper in range(1, plan.threads):
-            _helpers(os.getpid()).submit(work, helper)
+            submit(_helpers(os.getpid()), work, helper)
         work(0)  # returns when every job is done, so a helper that starts later finds nothing to touch
         self._idle_workspaces.append(workspace)
         return counters[:, -1, 0]
-
-    def _plan(self, size: Size, threads: int) -> Plan:
-        return Plan(self.operations, self._outputs, self._graph.shapes(size), threads, self._move)
 
     def _workspace(self, words: int) -> np.ndarray:
         try:
@@ -105,8 +105,7 @@ class Engine:
                 operation.load(weights, storage[starts[operation] :][: operation.weight_words])
 
         layers = [list(group) for _, group in groupby(weighted, lambda operation: operation.layer)]
-        with ThreadPoolExecutor(min(self.threads, MAX_PACKING_THREADS)) as pool:
-            list(pool.map(load_layer, layers))
+        list(ordered_map(load_layer, layers, min(self.threads, MAX_PACKING_THREADS)))
 
 
 @cache

@@ -13,7 +13,7 @@ from yolov3.engine.kernels.direct import Gather, Multiply
 from yolov3.engine.kernels.matmul import LINE, Matmul
 from yolov3.engine.kernels.packing import Pack
 from yolov3.engine.kernels.transforms import Transform
-from yolov3.engine.kernels.winograd import MAX_TILES, MultiplyTiles, TransformTiles
+from yolov3.engine.kernels.winograd import MultiplyTiles, TransformTiles
 from yolov3.engine.memory import WORD, aligned_zeros, round_up
 from yolov3.engine.operations import Call, Operation, Placed, split
 from yolov3.model import ConvWeights
@@ -22,7 +22,7 @@ BLOCK_WORDS = 32_000  # the rows of one block should stay in the second-level ca
 MAX_PIXELS = 96  # in one block of a direct convolution
 
 
-class Rows(NamedTuple):
+class PlacedRows(NamedTuple):
     """Where prepared rows are kept: the kernels' `RowStore`."""
 
     address: int
@@ -51,16 +51,15 @@ class Convolution(Operation):
 
     @cached_property
     def largest_block(self) -> int:
-        return MAX_TILES if self.transform else MAX_PIXELS
+        """The most cells for one call, in whole matrix tiles."""
+        most = self.multiply.max_tiles if isinstance(self.multiply, MultiplyTiles) else MAX_PIXELS
+        return most - most % self.matmul.tile_rows
 
     @cached_property
     def block(self) -> int:
         """How many cells to prepare before multiplying them."""
-        fitting = BLOCK_WORDS // (self.positions * self.matmul.row_words)
-        return (
-            min(max(fitting // self.matmul.tile_rows, 3), self.largest_block // self.matmul.tile_rows)
-            * self.matmul.tile_rows
-        )
+        fitting = BLOCK_WORDS // (self.positions * self.matmul.row_words * self.matmul.tile_rows)
+        return min(max(fitting, 3) * self.matmul.tile_rows, self.largest_block)
 
     def plane(self, cells: int) -> int:
         """Words for the rows of one position. An odd number of lines spreads the positions over the cache's sets."""
@@ -83,19 +82,19 @@ class Convolution(Operation):
         return self.panel_words + self.matmul.panels * self.matmul.panel_width
 
     def calls(self, placed: Placed, start: int, stop: int, scratch: int) -> list[Call]:
-        rows, calls = Rows(scratch + self.kernel_scratch_words * WORD, self.plane(self.block), 0), []
+        rows, calls = PlacedRows(scratch + self.kernel_scratch_words * WORD, self.plane(self.block), 0), []
         for block in split(start, stop, math.ceil((stop - start) / self.block), self.matmul.tile_rows):
             if self.prepare:
                 calls.append(self.prepare_call(placed, block, rows, scratch))
             calls.append(self.multiply_call(placed, block, (0, self.matmul.panels), rows, scratch))
         return calls
 
-    def prepare_call(self, placed: Placed, cells: tuple[int, int], rows: Rows, scratch: int) -> Call:
+    def prepare_call(self, placed: Placed, cells: tuple[int, int], rows: PlacedRows, scratch: int) -> Call:
         assert self.prepare
         return compiler.address(self.prepare), *placed, *cells, *rows, scratch
 
     def multiply_call(
-        self, placed: Placed, cells: tuple[int, int], panels: tuple[int, int], rows: Rows, scratch: int
+        self, placed: Placed, cells: tuple[int, int], panels: tuple[int, int], rows: PlacedRows, scratch: int
     ) -> Call:
         weights = self.weights.ctypes.data
         biases = weights + self.panel_words * WORD

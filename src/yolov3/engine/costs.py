@@ -10,12 +10,14 @@ from yolov3.engine.kernels.transforms import Transform
 from yolov3.engine.target import Target
 from yolov3.graph import Shape
 
-MEMORY_BYTES_PER_CYCLE = 4  # what one core draws from main memory while the others do too
+MEMORY_BYTES_PER_CYCLE = 5  # what one core draws from main memory while the others do too
 OVERLAP = 2  # arithmetic and memory traffic add up as this norm: 1 would be their sum, infinity the larger
 # Winograd amplifies rounding with the size of the tile: 2.6 times at 3, 4.8 at 4, 21 at 6.
 LARGEST_TILE = {32: 6, 16: 6, 8: 4}
 LARGEST_STRIDED_TILE = 4  # beyond 9 points, an axis no longer fits the registers
-LEAST_INT8_DEPTH = 128  # shallower layers gain little time, and lose the most accuracy
+# Transformed weights may take this many times the memory of the float32 ones, or this many bytes.
+MAX_GROWTH, SMALL_WEIGHTS = 2, 22e6
+LEAST_INT8_CHANNELS = 64  # narrower layers gain little time, and lose the most accuracy
 
 
 class Method(NamedTuple):
@@ -31,13 +33,15 @@ def best_method(target: Target, bits: int, window: Window, channels: int, output
 
 def _methods(target: Target, bits: int, window: Window, channels: int, output: Shape) -> Iterator[Method]:
     for numbers in (Numbers(target), Int16(target), Int8(target)):
-        if numbers.bits < bits or (numbers.bits == 8 and min(channels, output.channels) < LEAST_INT8_DEPTH // 2):
+        if numbers.bits < bits or (numbers.bits == 8 and min(channels, output.channels) < LEAST_INT8_CHANNELS):
             continue
         yield Method(_direct_cycles(numbers, window, channels, output), numbers, None)
         if window.size == 3 and window.dilation == 1 and window.stride <= 2:
             for tile in range(2, (LARGEST_TILE[numbers.bits] if window.stride == 1 else LARGEST_STRIDED_TILE) + 1):
                 transform = Transform(tile, window.stride)
-                yield Method(_winograd_cycles(numbers, transform, channels, output), numbers, transform)
+                size = transform.points**2 * numbers.bits // 8 * channels * output.channels
+                if size <= max(MAX_GROWTH * 9 * 4 * channels * output.channels, SMALL_WEIGHTS):
+                    yield Method(_winograd_cycles(numbers, transform, channels, output), numbers, transform)
 
 
 def _direct_cycles(numbers: Numbers, window: Window, channels: int, output: Shape) -> float:

@@ -80,8 +80,8 @@ class Operation(ABC):
         return 0
 
     @property
-    def reads(self) -> set[int]:
-        return {tensor.buffer for tensor in (self.input, self.residual) if tensor}
+    def buffers(self) -> list[int]:
+        return [tensor.buffer for tensor in (self.input, self.output, self.residual) if tensor]
 
     def cells(self, placed: Placed, rows: int) -> int:
         """The cells that cover the first `rows` rows of the output."""

@@ -2,15 +2,16 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from yolov3.class_names import COCO_NAMES, are_numbers, match_names, picture_id
 from yolov3.data.dataset import Dataset, Sample, image_ids
 from yolov3.data.locating import written_path
-from yolov3.data.records import read_json
+from yolov3.data.records import id_text, read_json
 from yolov3.detection.candidates import Candidates
 from yolov3.detection.detector import Detector, FilterOptions
 from yolov3.errors import DatasetError, FileError, ImageError
@@ -72,29 +73,40 @@ def predict(
     return {sample: found[str(sample.image)] for sample in samples if str(sample.image) in found}
 
 
+class _Places(dict[str, int]):
+    """Ids to places. -1 is for what exists but is not scored."""
+
+    field = "id"
+
+    def __missing__(self, key: str) -> int:
+        raise LookupError(f"{self.field} {key[:40]} is one that the dataset does not have")
+
+
 def read_results(path: Path, dataset: Dataset, samples: Sequence[Sample]) -> Predictions:
     """A COCO results file: a list of rows, or a whole COCO document, whose own images and categories then count."""
     content = read_json(path)
     document = content if isinstance(content, dict) else {"annotations": content}
     try:
-        pictures, categories = _picture_places(document, dataset, samples), _category_places(document, dataset)
-        rows = np.array(
-            [
-                [pictures[str(row["image_id"])], categories[int(row["category_id"])], row["score"], *row["bbox"]]
-                for row in document["annotations"]
-            ],
-            np.float64,
-        ).reshape(len(document["annotations"]), 7)
+        pictures = _Places(_picture_places(document, dataset, samples))
+        categories = _Places(_category_places(document, dataset, samples))
+        pictures.field, categories.field = "image_id", "category_id"
+        values = [
+            [pictures[id_text(row["image_id"])], categories[id_text(row["category_id"])], row["score"], *row["bbox"]]
+            for row in document["annotations"]
+        ]
+        rows = np.array(values, np.float64).reshape(len(values), 7)
     except KeyError as error:
-        fields = ("annotations", "image_id", "category_id", "score", "bbox", "id", "name", "file_name")
-        cause = "is missing" if error.args[0] in fields else "is an image or category id that the dataset does not have"
-        raise FileError(path, f"{error} {cause}") from None
+        raise FileError(path, f"{error} is missing") from None
+    except LookupError as error:
+        raise FileError(path, str(error)) from None
     except (TypeError, ValueError, OverflowError):
         raise FileError(path, "not COCO results, whose rows have image_id, category_id, bbox and score") from None
     if not np.isfinite(rows).all():
         raise FileError(path, "a score or a bbox is not a finite number")
     if outside := np.count_nonzero(rows[:, 0] < 0):
         log.warning("%d results are for pictures outside this split, and are not scored.", outside)
+    if foreign := np.count_nonzero(rows[:, 1] < 0):
+        log.warning("%d results are of classes that the dataset does not have, and are not scored.", foreign)
     rows = rows[(rows[:, :2] >= 0).all(1)]
     rows = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
     rows[:, 5:] += rows[:, 3:5]
@@ -103,7 +115,7 @@ def read_results(path: Path, dataset: Dataset, samples: Sequence[Sample]) -> Pre
 
 
 def write_results(path: Path, dataset: Dataset, predictions: Predictions) -> None:
-    categories = dataset.coco_ids()
+    categories = dataset.coco_ids(list(predictions))
     with path.open("w", encoding="utf-8") as file:
         pictures = (
             coco_rows(x, *found, categories) for x, found in zip(image_ids(list(predictions)), predictions.values())
@@ -112,19 +124,33 @@ def write_results(path: Path, dataset: Dataset, predictions: Predictions) -> Non
 
 
 def _picture_places(document: dict, dataset: Dataset, samples: Sequence[Sample]) -> dict[str, int]:
-    """Image ids to places in `samples`, or -1 for the dataset's other pictures."""
-    others = [sample for split in dataset.splits.values() for sample in split]
-    by_stem = {x.image.stem: -1 for x in others} | {sample.image.stem: place for place, sample in enumerate(samples)}
+    places = dict.fromkeys((sample for split in dataset.splits.values() for sample in split), -1)
+    scored = {sample: place for place, sample in enumerate(samples)}
+    if len(ids := [x.id for x in samples if x.id is not None]) > len(set(ids)):
+        raise DatasetError("these splits number their images alike, so a results file fits only one; give --split")
+    by_name: dict[str, int] = {}
+    for group in (places, scored):  # a name that two of the scored pictures share means neither
+        names = [(name, place) for x, place in group.items() for name in _names_of(x.image, dataset.format != "coco")]
+        counts = Counter(name for name, _ in names)
+        by_name = {name: -1 for name in by_name if name not in counts} | {
+            n: p for n, p in names if counts[n] == 1 or p < 0
+        }
     if listed := [image for image in document.get("images", ()) if "file_name" in image]:
-        stems = {str(image["id"]): written_path(str(image["file_name"])).stem for image in listed}
-        return {key: by_stem[stem] for key, stem in stems.items() if stem in by_stem}
-    by_number = {str(picture_id(stem)): place for stem, place in by_stem.items() if dataset.format != "coco"}
-    by_id = {str(x.id): -1 for x in others} | {str(x): place for place, x in enumerate(image_ids(samples))}
-    return by_stem | by_number | by_id
+        known = (
+            (x["id"], n) for x in listed for n in _names_of(written_path(str(x["file_name"])), False) if n in by_name
+        )
+        return {id_text(number): by_name[name] for number, name in known}
+    return by_name | {str(x.id): -1 for x in places} | {str(x): place for place, x in enumerate(image_ids(samples))}
 
 
-def _category_places(document: dict, dataset: Dataset) -> dict[int, int]:
-    if listed := document.get("categories"):
-        places = match_names([str(category["name"]) for category in listed], dataset.names)
-        return {int(category["id"]): -1 if place is None else place for category, place in zip(listed, places)}
-    return dict(dataset.category_ids) or {number: place for place, number in enumerate(dataset.coco_ids())}
+def _names_of(picture: PurePath, as_number: bool) -> list[str]:
+    """What a results file may call a picture, the most exact last."""
+    numbers = [str(picture_id(picture.stem))] * as_number
+    return list(dict.fromkeys([*numbers, picture.stem, picture.name, f"{picture.parent.name}/{picture.name}"]))
+
+
+def _category_places(document: dict, dataset: Dataset, samples: Sequence[Sample]) -> dict[str, int]:
+    names = {category["id"]: str(category["name"]) for category in document.get("categories", ())}
+    names = names or dict(samples[0].categories) or dict(zip(dataset.coco_ids(samples), dataset.names))
+    places = match_names(list(names.values()), dataset.names)
+    return {id_text(number): -1 if place is None else place for number, place in zip(names, places)}

@@ -32,13 +32,13 @@ def stored_weights(path: Path, graph: Graph, read: Callable[[int, Shapes], Mappi
         if _version(absolute) != version:
             raise ModelError(f"{path} has changed since it was opened; load it again")
         arrays = {name: array.astype(np.float32, copy=False) for name, array in read(index, expected[index]).items()}
-        for name, array in arrays.items():
-            if not np.isfinite([array.min(), array.max()]).all() or (name == "variance" and array.min() < 0):
-                raise ModelError(
-                    f"{path}: layer {index} has impossible values in its {name}; "
-                    "the file is damaged, belongs to another network, or comes from a training that diverged"
-                )
-        return ConvWeights(**arrays)
+        weights = ConvWeights(**arrays)
+        if not weights.is_finite() or (weights.variance is not None and weights.variance.min() < 0):
+            raise ModelError(
+                f"{path}: layer {index} has impossible values; "
+                "the file is damaged, belongs to another network, or comes from a training that diverged"
+            )
+        return weights
 
     return LazyWeights(expected, read_checked)
 

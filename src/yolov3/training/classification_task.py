@@ -27,14 +27,14 @@ LABEL_SMOOTHING = 0.1
 
 
 class ClassificationTask(Task):
-    metric, logged = "top1", ("top1", "top5")
+    command, metric, logged = "pretrain", "top1", ("top1", "top5")
 
     def __init__(self, folders: ClassFolders, model: Model, settings: Settings) -> None:
         self._folders, self._settings, self._size = folders, settings, np.array(model.size)
         self._cache = PictureCache(self._covering)
-        self.pictures = len(folders.train)
+        self.pictures, self.held_out = len(folders.train), len(folders.val)
         self.fingerprint = hashlib.sha256(
-            repr([(path.name, label) for path, label in folders.train]).encode()
+            repr([(path.name, label) for path, label in folders.train + folders.val]).encode()
         ).hexdigest()
 
     def _covering(self, size: Size) -> Size:

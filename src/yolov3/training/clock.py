@@ -2,55 +2,83 @@
 
 import math
 import time
+from dataclasses import dataclass
 
 import numpy as np
 
 from yolov3.training.settings import Settings
-from yolov3.training.task import Moment
+from yolov3.training.task import Moment, Task
 
 VALIDATIONS = 10  # in a run, at least
 LONG_EPOCH = 500  # steps; such an epoch always ends with a validation
 MAX_VALIDATION_SHARE = 0.05  # of a timed run
-COMPILING_SECONDS = 3  # in the first validation
+VALIDATION_COST = 0.12  # of training on a picture; a guess until one is timed
+COMPILING_SECONDS = REPORT_SECONDS = 3
+
+
+@dataclass
+class Times:
+    """What a clock needs to carry on after a resume."""
+
+    batches: int = 0
+    seconds: float = 0
+    seconds_setting_up: float = 0
+    seconds_validating: float = 0
+    last_validation_seconds: float = 0
+    validated_batches: int = 0
+    validated_progress: float = 0
 
 
 class Clock:
-    def __init__(self, settings: Settings, pictures: int, seconds: float) -> None:
-        """`seconds` have been spent already, on setting up or before a resume."""
+    def __init__(self, settings: Settings, task: Task, times: Times) -> None:
         assert settings.batch
-        self._settings, self._pictures, self._batch = settings, pictures, settings.batch
-        self.batches_per_epoch = math.ceil(pictures / settings.batch)
-        self._origin = time.monotonic() - seconds
+        self._settings, self._task, self._batch, self.times = settings, task, settings.batch, times
+        self._batches_per_epoch = math.ceil(task.pictures / settings.batch)
+        self._origin = time.monotonic() - times.seconds
         self._order = (-1, np.empty(0, int))
-        self.set_up = 0.0  # seconds before the first step
-        self.reserve = 0.0  # seconds that the last validation and the report will need
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._origin
+        self.times.seconds = time.monotonic() - self._origin
+        return self.times.seconds
 
-    def progress(self, batches: int) -> float:
-        """From 0 to 1, after `batches` batches."""
-        if self._settings.minutes:
-            budget = 60 * self._settings.minutes
-            learning = max(budget - self.set_up - min(self.reserve, budget / 10), budget / 4)
-            return min((self.seconds - self.set_up) / learning, 1) if batches else 0
-        return min(batches / (self.batches_per_epoch * (self._settings.epochs or 1)), 1)
+    @property
+    def epoch(self) -> float:
+        return self.times.batches / self._batches_per_epoch
+
+    def progress(self, batches: int | None = None) -> float:
+        """From 0 to 1: now, or in a run of so many epochs, after `batches` batches."""
+        times = self.times
+        if not self._settings.minutes:
+            total = self._batches_per_epoch * (self._settings.epochs or 1)
+            return min((times.batches if batches is None else batches) / total, 1)
+        if not times.batches:
+            return 0
+        spent, budget = self.seconds - times.seconds_setting_up, 60 * self._settings.minutes
+        guess = VALIDATION_COST * self._task.held_out * spent / (times.batches * self._batch)
+        ending = (times.last_validation_seconds or guess) + REPORT_SECONDS
+        return min(spent / max(budget - times.seconds_setting_up - ending, budget / 4), 1)
 
     def draw(self, number: int) -> tuple[list[int], Moment]:
         """The pictures of batch `number`. Each epoch is shuffled, and its last batch filled from its first."""
-        epoch, place = divmod(number, self.batches_per_epoch)
+        epoch, place = divmod(number, self._batches_per_epoch)
         if self._order[0] != epoch:
-            self._order = epoch, np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._pictures)
+            self._order = epoch, np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._task.pictures)
         indices = self._order[1].take(range(place * self._batch, (place + 1) * self._batch), mode="wrap")
         return indices.tolist(), Moment(number, epoch, self.progress(number))
 
-    def should_validate(self, batches: int, last_batches: int, last_progress: float, seconds_validating: float) -> bool:
-        """`last_batches` and `last_progress` are those of the validation before."""
-        is_new_epoch = batches // self.batches_per_epoch > last_batches // self.batches_per_epoch
-        is_due = int(self.progress(batches) * VALIDATIONS + 1e-9) > int(last_progress * VALIDATIONS + 1e-9)
-        if self._settings.patience or self.batches_per_epoch >= LONG_EPOCH:
-            is_due = is_new_epoch
-        if self._settings.minutes:
-            return is_due and seconds_validating < MAX_VALIDATION_SHARE * self.seconds + COMPILING_SECONDS
-        return is_due and is_new_epoch
+    def should_validate(self, progress: float) -> bool:
+        times = self.times
+        is_new_epoch = int(self.epoch) > times.validated_batches // self._batches_per_epoch
+        is_new_tenth = int(progress * VALIDATIONS + 1e-9) > int(times.validated_progress * VALIDATIONS + 1e-9)
+        every_epoch = bool(self._settings.patience) or self._batches_per_epoch >= LONG_EPOCH
+        if progress >= 1 or not self._settings.minutes:
+            return progress >= 1 or (is_new_epoch and (every_epoch or is_new_tenth))
+        is_affordable = times.seconds_validating < MAX_VALIDATION_SHARE * self.seconds + COMPILING_SECONDS
+        has_time = (1 - progress) * 60 * self._settings.minutes > 2 * times.last_validation_seconds
+        return is_affordable and has_time and (is_new_epoch if self._settings.patience else is_new_tenth)
+
+    def note_validation(self, progress: float, seconds: float) -> None:
+        self.times.validated_batches, self.times.validated_progress = self.times.batches, progress
+        self.times.seconds_validating += seconds
+        self.times.last_validation_seconds = seconds

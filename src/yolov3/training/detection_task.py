@@ -25,24 +25,21 @@ from yolov3.training.task import Moment, PictureCache, Task
 MOSAIC_EPOCHS, MIXUP_EPOCHS = (5, 40), (60, 150)
 PLAIN_FROM = 0.85  # the end of a run sees pictures as they will be met
 MULTI_SCALE = (320 / 416, 608 / 416)  # Darknet's range, with a new size every ten batches
-CANVAS_QUANTILE = 0.7
 
 
 class DetectionTask(Task):
-    metric, logged = "ap", ("ap", "ap50", "ap75", "voc07")
+    command, metric, logged = "train", "ap", ("ap", "ap50", "ap75", "voc07")
 
     def __init__(self, dataset: Dataset, model: Model, settings: Settings) -> None:
         self._dataset, self._settings, self._names, self._stride = dataset, settings, model.names, model.graph.stride
         self._samples = dataset.split("train")
         self._loss, resizer = YoloLoss(model.graph, settings), Resizer.of(model)
-        # The canvas takes the shape of most pictures, so 4:3 photos do not pay for a square.
-        self._canvas = np.quantile(
-            [resizer.fit(x.size).canvas for x in self._samples], CANVAS_QUANTILE, 0, method="higher"
-        )
+        self._canvas = _canvas([resizer.fit(sample.size).canvas for sample in self._samples])
         self._detail = MULTI_SCALE[1] if settings.multi_scale else 1
         self._cache = PictureCache(lambda size: Size(*(round(x * self._detail) for x in resizer.fit(size).content)))
-        self.pictures = len(self._samples)
-        contents = (b"".join(map(np.ndarray.tobytes, sample.labels)) for sample in self._samples)
+        held_out = dataset.split(dataset.held_out)
+        self.pictures, self.held_out = len(self._samples), len(held_out)
+        contents = (b"".join(map(np.ndarray.tobytes, sample.labels)) for sample in [*self._samples, *held_out])
         self.fingerprint = hashlib.sha256(repr(dataset.names).encode() + b"/".join(contents)).hexdigest()
 
     def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:
@@ -79,6 +76,12 @@ class DetectionTask(Task):
             draw_detections(Image.fromarray(pixels), xyxy[is_object], class_id[is_object], self._names)
             for pixels, xyxy, class_id, is_object, _ in zip(*batch)
         ]
+
+
+def _canvas(fitted: Sequence[Size]) -> np.ndarray:
+    """The shape of most pictures, so that 4:3 photos do not pay for a square. Turned ones still mostly fit."""
+    usual, largest = np.quantile(fitted, [0.7, 0.98], 0, method="higher")
+    return np.maximum(usual, 0.75 * largest)
 
 
 def collate(scenes: Sequence[Scene]) -> tuple[np.ndarray, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from yolov3.cores import usable_cores
 from yolov3.engine.target import host_target
 from yolov3.errors import Yolov3Error
 from yolov3.model import ConvWeights, Model
@@ -18,8 +19,6 @@ from yolov3.network import DTYPES, Network, find_device
 from yolov3.training.optimizers import make_optimizers, rate_factor, update_average
 from yolov3.training.settings import Settings
 from yolov3.training.task import Task
-
-MAX_BAD_STEPS = 20  # in a row
 
 
 def best_device() -> str:
@@ -55,12 +54,13 @@ class Learner:
         self._optimizers = make_optimizers(self.network, settings, self._dtype)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
-        self._bad_steps = self.steps = 0
+        self.steps, self.rate = 0, 0.0
         if self._device.type == "cpu":
             keep_freed_memory()
+            torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
 
     def step(self, batches: Sequence[tuple[np.ndarray, ...]], progress: float) -> dict[str, float]:
-        """Learn from `batches`. Returns the loss terms and the rate, or nothing for a step that was not finite."""
+        """Learn from `batches`. Returns the loss terms, or nothing for a step that was not finite."""
         settings = self._settings
         for block in self._backbone:  # in eval mode, so that its batch-norm statistics stay too
             is_learning = progress >= (settings.freeze or 0)
@@ -68,24 +68,27 @@ class Learner:
         statistics = [buffer.clone() for buffer in self._statistics]
         terms: dict[str, Any] = defaultdict(float)
         for batch in batches:
-            for name, term in self._backward(batch, 1 / len(batches)).items():
-                terms[name] += term.detach()
+            try:
+                for name, term in self._backward(batch, 1 / len(batches)).items():
+                    terms[name] += term.detach()
+            except torch.OutOfMemoryError:
+                raise Yolov3Error(f"out of memory; try --batch {max(len(batch[0]) // 2, 1)}") from None
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
         gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
         size, *losses = torch.stack([norm, *terms.values()]).tolist()  # the step's one wait for the device
-        rate = (settings.lr or 0) * rate_factor(settings, progress)
+        self.rate = (settings.lr or 0) * rate_factor(settings, progress)
         is_finite = math.isfinite(size + sum(losses))
         if is_finite:
             if settings.clip and size > settings.clip:
                 torch._foreach_mul_(gradients, settings.clip / size)
-            self._update(rate)
-        else:
-            self._undo(statistics)
+            self._update()
+        elif statistics:
+            torch._foreach_copy_(self._statistics, statistics)
         self._scaler.update()
         self.network.zero_grad()
-        return {**dict(zip(terms, losses)), "lr": rate} if is_finite else {}
+        return dict(zip(terms, losses)) if is_finite else {}
 
     def _backward(self, batch: tuple[np.ndarray, ...], share: float) -> dict[str, torch.Tensor]:
         pixels, *targets = (torch.from_numpy(array).to(self._device, non_blocking=True) for array in batch)
@@ -96,28 +99,18 @@ class Learner:
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
         return terms
 
-    def _update(self, rate: float) -> None:
+    def _update(self) -> None:
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate
+                group["lr"] = self.rate
             optimizer.step()
         if self._average is not self.network:
             update_average(self._average, self.network, self.steps)
-        self.steps, self._bad_steps = self.steps + 1, 0
-
-    def _undo(self, statistics: list[torch.Tensor]) -> None:
-        for buffer, before in zip(self._statistics, statistics):
-            buffer.copy_(before)
-        self._bad_steps += 1
-        if self._bad_steps >= MAX_BAD_STEPS:
-            raise Yolov3Error("training diverged: the loss is no longer finite. Start again with a lower --lr")
+        self.steps += 1
 
     def weights(self) -> dict[int, ConvWeights]:
         """Those of the moving average, if there is one."""
-        weights = self._average.weights()
-        if not all(np.isfinite(array).all() for layer in weights.values() for array in layer.arrays().values()):
-            raise Yolov3Error("training diverged: the weights are no longer finite. Start again with a lower --lr")
-        return weights
+        return self._average.weights()
 
     def _parts(self) -> dict[str, Any]:
         optimizers = {f"optimizer{number}": optimizer for number, optimizer in enumerate(self._optimizers)}
@@ -129,4 +122,5 @@ class Learner:
     def restore(self, state: dict[str, Any]) -> None:
         self.steps = state["steps"]
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            if state[name]:  # a scaler has none unless the run was in float16
+                part.load_state_dict(state[name])

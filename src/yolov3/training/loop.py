@@ -2,149 +2,151 @@
 
 import itertools
 import logging
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from yolov3.cores import usable_cores
 from yolov3.drawing import contact_sheet, save_picture
-from yolov3.errors import Interrupted
-from yolov3.formats import save_model
+from yolov3.errors import Interrupted, Yolov3Error
+from yolov3.formats import load_model, save_model
 from yolov3.formats.metadata import to_metadata
 from yolov3.model import Model
 from yolov3.parallel import ordered_map
 from yolov3.terminal import progress_bar
-from yolov3.training.clock import Clock
+from yolov3.training.clock import Clock, Times
 from yolov3.training.learner import Learner
 from yolov3.training.run_folder import RunFolder
 from yolov3.training.settings import Settings
+from yolov3.training.signals import stop_requests
 from yolov3.training.task import Moment, Task
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300
-REPORT_SECONDS = 3
+MAX_BAD_STEPS = 20  # in a row
+DIVERGED = "training diverged: the loss is no longer finite. Start again with a lower --lr"
 
 
 @dataclass
 class State:
-    """With the learner's state, all that resuming needs."""
+    """With the clock's and the learner's, all that resuming needs."""
 
     frozen_layers: int = 0
-    batches: int = 0
-    seconds: float = 0
-    seconds_setting_up: float = 0
-    seconds_validating: float = 0
-    seconds_waiting: float = 0  # for data
     is_finished: bool = False
-    validated_at: tuple[int, float] = (0, 0)  # batches and progress
-    sums: dict[str, float] = field(default_factory=dict)  # of the loss terms since then
+    best: float = -1
+    validations_since_best: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
+    terms: list[dict[str, float]] = field(default_factory=list)  # of each step since the last validation
 
 
 class Run:
-    def __init__(self, folder: RunFolder, model: Model, task: Task, settings: Settings, state: State) -> None:
-        self._folder, self._task, self._settings, self.state = folder, task, settings, state
-        self._clock = Clock(settings, task.pictures, state.seconds)
-        self._model, self.learner = replace(model, weights={}), Learner(model, task, settings, state.frozen_layers)
-        self._saved_at, self._rate = self._clock.seconds, 0.0
+    def __init__(
+        self, folder: RunFolder, model: Model, task: Task, settings: Settings, state: State, times: Times
+    ) -> None:
+        self._folder, self._task, self._settings, self._state = folder, task, settings, state
+        self._clock, self._model = Clock(settings, task, times), replace(model, weights={})
+        self.learner = Learner(model, task, settings, state.frozen_layers)
+        self._saved_at = self._clock.seconds
+        self._best_scores: Mapping[str, Any] | None = None
 
-    def train(self, show_progress: bool) -> None:
-        state, clock = self.state, self._clock
-        if not state.batches:
-            self._folder.write_settings(self._settings)
-            example = self._task.batch(clock.draw(0)[0][:16], Moment(0, epoch=40, progress=0.5))
-            save_picture(contact_sheet(self._task.draw(example)), self._folder.path / "batch.jpg")
-            self._save_checkpoint()
-            state.seconds_setting_up = clock.seconds
-        clock.set_up = state.seconds_setting_up
+    def train(self, show_progress: bool) -> Any:
+        """Returns the best model's scores."""
+        clock = self._clock
         workers = 1 if self._settings.device == "cpu" and usable_cores() < 16 else min(usable_cores(), 8)
-        batches = ordered_map(lambda x: self._task.batch(*x), map(clock.draw, itertools.count(state.batches)), workers)
-        with closing(batches), _stop_requests() as received, progress_bar("Training", 1, show_progress) as update:
-            while not state.is_finished:
-                self._step(batches, update)
-                progress = clock.progress(state.batches)
-                if progress >= 1 or clock.should_validate(state.batches, *state.validated_at, state.seconds_validating):
+        draws = map(clock.draw, itertools.count(clock.times.batches))
+        batches = ordered_map(lambda draw: self._task.batch(*draw), draws, workers)
+        with closing(batches), stop_requests() as received, progress_bar("Training", None, show_progress) as update:
+            if not clock.times.batches:
+                self._begin()
+            while not self._state.is_finished:
+                summary = self._step(batches)
+                update(total=1, completed=(progress := clock.progress()), description=summary)
+                if clock.should_validate(progress):
                     self._validate(progress)
-                if clock.seconds - self._saved_at > CHECKPOINT_SECONDS:
+                if received or clock.seconds - self._saved_at > CHECKPOINT_SECONDS:
                     self._save_checkpoint()
-                if received and not state.is_finished:
-                    self._save_checkpoint()
+                if received and not self._state.is_finished:
                     raise Interrupted(f"Stopped and saved. Continue with --resume {self._folder.path}", received[0])
-        self._folder.write_curves(state.history)
+        self._folder.write_curves(self._state.history)
+        return self._best_scores or self._task.validate(load_model(self._folder.best))
 
-    def _step(self, batches: Iterator[Any], update: Callable[..., Any]) -> None:
-        state, start = self.state, time.monotonic()
+    def _begin(self) -> None:
+        self._folder.write_settings(self._settings)
+        example = self._task.batch(self._clock.draw(0)[0][:16], Moment(0, epoch=20, progress=0.5))
+        save_picture(contact_sheet(self._task.draw(example)), self._folder.path / "batch.jpg")
+        self._save_checkpoint()
+        self._clock.times.seconds_setting_up = self._clock.seconds
+
+    def _step(self, batches: Iterator[Any]) -> str:
+        clock, terms, start = self._clock, self._state.terms, self._clock.seconds
         group = list(itertools.islice(batches, self._settings.accumulate))
-        state.seconds_waiting += time.monotonic() - start
-        terms = self.learner.step(group, self._clock.progress(state.batches))
-        state.batches += len(group)
-        if terms:
-            self._rate = terms.pop("lr")
-            for name, value in {**terms, "steps": 1}.items():
-                state.sums[name] = state.sums.get(name, 0) + value
-            speed = sum(len(batch[0]) for batch in group) / (time.monotonic() - start)
-            text = f"epoch {self._epoch():.1f}, loss {sum(terms.values()):.3f}, {speed:.1f} pictures/s"
-            update(completed=self._clock.progress(state.batches), description=text)
-
-    def _epoch(self) -> float:
-        return self.state.batches / self._clock.batches_per_epoch
+        terms.append(self.learner.step(group, clock.progress()))
+        clock.times.batches += len(group)
+        if len(terms) >= MAX_BAD_STEPS and not any(terms[-MAX_BAD_STEPS:]):
+            raise Yolov3Error(DIVERGED)
+        speed = sum(len(batch[0]) for batch in group) / max(clock.seconds - start, 1e-6)
+        return f"epoch {clock.epoch:.1f}, loss {sum(terms[-1].values()):.3f}, {speed:.1f} pictures/s"
 
     def _validate(self, progress: float) -> None:
-        state, task, start = self.state, self._task, time.monotonic()
-        model = replace(self._model, weights=self.learner.weights())
-        scores, steps = task.validate(model), state.sums.pop("steps", 0)
-        losses = {f"loss/{name}": total / steps for name, total in state.sums.items()}
-        row = {"epoch": self._epoch(), "step": self.learner.steps, "seconds": self._clock.seconds, "lr": self._rate}
-        state.history.append(row | losses | {f"val/{key}": scores[key] for key in task.logged})
-        values = [row[f"val/{task.metric}"] for row in state.history]
-        if values[-1] == max(values):
-            save_model(model, self._folder.best)
-        is_stale = 0 < self._settings.patience <= len(values) - 1 - values.index(max(values))
-        state.sums, state.validated_at, state.is_finished = {}, (state.batches, progress), progress >= 1 or is_stale
-        self._folder.write_history(state.history)
-        figures = ", ".join(f"{key.upper()} {100 * scores[key]:.1f}" for key in task.logged)
-        log.info("%3.0f%%  epoch %.1f  loss %.3f  %s", 100 * progress, self._epoch(), sum(losses.values()), figures)
+        start, losses = self._clock.seconds, self._mean_losses()
+        model = self._current_model()
+        scores = self._task.validate(model)
+        self._keep_if_best(model, scores, progress)
+        self._record(progress, losses, scores)
+        is_stale = 0 < self._settings.patience <= self._state.validations_since_best
         if is_stale:
             log.info("Stopping early: %d validations brought no better model.", self._settings.patience)
+        self._state.is_finished = progress >= 1 or is_stale
+        self._clock.note_validation(progress, self._clock.seconds - start)
         self._save_checkpoint()
-        state.seconds_validating += (spent := time.monotonic() - start)
-        self._clock.reserve = 2 * spent + REPORT_SECONDS
+
+    def _mean_losses(self) -> dict[str, float]:
+        """Of the steps since the last validation."""
+        terms, self._state.terms = self._state.terms, []
+        finite = [step for step in terms if step]
+        if not finite and self._settings.precision != "fp16":  # which skips steps until it has found its scale
+            raise Yolov3Error(DIVERGED)
+        if len(finite) < len(terms):
+            log.warning("%d of %d steps were not finite, and were undone.", len(terms) - len(finite), len(terms))
+        return {name: sum(step[name] for step in finite) / len(finite) for name in next(iter(finite), ())}
+
+    def _keep_if_best(self, model: Model, scores: Mapping[str, Any], progress: float) -> None:
+        state, score = self._state, scores[self._task.metric]
+        # Patience starts when the whole network learns at the full rate.
+        state.validations_since_best += progress > max(self._settings.warmup, self._settings.freeze or 0)
+        if score > state.best:
+            state.validations_since_best = 0
+        if score >= state.best:  # a tie goes to the model that has learned more
+            save_model(model, self._folder.best)
+            state.best, self._best_scores = score, scores
+
+    def _record(self, progress: float, losses: dict[str, float], scores: Mapping[str, Any]) -> None:
+        clock, learner = self._clock, self.learner
+        row = {"epoch": clock.epoch, "step": learner.steps, "seconds": clock.seconds, "lr": learner.rate}
+        row |= {f"loss/{name}": value for name, value in losses.items()}
+        self._state.history.append(row | {f"val/{key}": scores[key] for key in self._task.logged})
+        self._folder.write_history(self._state.history)
+        figures = ", ".join(f"{key.upper()} {100 * scores[key]:.1f}" for key in self._task.logged)
+        log.info("%3.0f%%  epoch %.1f  loss %.3f  %s", 100 * progress, clock.epoch, sum(losses.values()), figures)
+
+    def _current_model(self) -> Model:
+        weights = self.learner.weights()
+        if not all(layer.is_finite() for layer in weights.values()):
+            raise Yolov3Error(DIVERGED)
+        return replace(self._model, weights=weights)
 
     def _save_checkpoint(self) -> None:
-        save_model(
-            replace(self._model, weights=self.learner.weights()), self._folder.last
-        )  # refuses weights that are not finite
-        self._saved_at = self.state.seconds = self._clock.seconds
+        save_model(self._current_model(), self._folder.last)
+        self._saved_at = self._clock.seconds
         self._folder.write_checkpoint(
             {
+                "command": self._task.command,
                 "fingerprint": self._task.fingerprint,
                 "settings": asdict(self._settings),
                 "model": to_metadata(self._model),
-                "state": asdict(self.state),
+                "state": asdict(self._state),
+                "times": asdict(self._clock.times),
                 "learner": self.learner.state(),
             }
         )
-
-
-@contextmanager
-def _stop_requests() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that the step can end and be saved. A second one acts at once."""
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def note(number: int, _: object) -> None:
-        received.append(number)
-        signal.signal(number, before[signal.Signals(number)])
-
-    for number in before:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

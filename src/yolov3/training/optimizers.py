@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from yolov3.network import Network
 from yolov3.training.settings import Settings
 
-LEARNING_RATES = {"muon": 0.003, "adamw": 0.002, "sgd": 0.01}
+LEARNING_RATES = {"muon": 0.004, "adamw": 0.002, "sgd": 0.01}
 WEIGHT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 0.0005}
 FINAL_RATE = 0.02
 
@@ -49,7 +49,7 @@ class Muon(torch.optim.Optimizer):
     orthogonalises a few filters at a time.
     """
 
-    FILTERS = int(__import__("os").environ.get("MF", 64))
+    FILTERS = 64
 
     def __init__(
         self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float, dtype: torch.dtype

@@ -8,6 +8,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from yolov3.choices import Recipe
 from yolov3.errors import Yolov3Error, check_choice
+from yolov3.validation import parse_size
 
 
 def _between(low: float, high: float, default: float | None) -> Any:
@@ -32,7 +33,7 @@ class Settings:
     # Length
     epochs: int | None = _between(1, 1e6, None)
     minutes: float | None = _between(1e-3, 1e6, None)
-    patience: int = _between(0, 1e6, 0)  # stop after this many validations without a better model; 0 never does
+    patience: int = _between(0, 1e6, 0)  # stop after this many epochs without a better model; 0 never does
     batch: int | None = _between(1, 1e5, None)
     accumulate: int = _between(1, 1e4, 1)  # batches for each step of the optimiser
 
@@ -101,32 +102,39 @@ RECIPES: dict[str, dict[str, Any]] = {
         "multi_scale": True,
     },
 }
+# Changing one of these drops the values that an earlier layer, such as a run's settings.yaml, had for its sake.
+DEPENDANTS = {"recipe": set(RECIPES["paper"]), "optimizer": {"lr", "weight_decay"}}
 FIELDS = {item.name: item for item in fields(Settings)}
 
 
-def make_settings(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers overrule earlier ones, and all overrule the recipe. Values may be text, as in a file."""
-    given: dict[str, Any] = {}
+def chosen_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """What a user has set, checked. Later layers overrule earlier ones. Values may be text, as in a file."""
+    chosen: dict[str, Any] = {}
     for layer in layers:
-        values = {str(key).replace("-", "_"): value for key, value in layer.items()}
-        values = {key: value for key, value in values.items() if value is not None and value not in ("", "null")}
+        values = {}
+        for key, value in layer.items():
+            check_choice("setting", name := str(key).replace("-", "_"), FIELDS)
+            if value not in (None, "", "null"):
+                values[name] = _checked(name, value)
         if "epochs" in values and "minutes" in values:
             raise Yolov3Error("give the length of a run in epochs or in minutes, not both")
+        for name, dependants in DEPENDANTS.items():
+            if name in values and chosen.get(name, values[name]) != values[name]:
+                chosen = {key: value for key, value in chosen.items() if key not in dependants}
         if "epochs" in values or "minutes" in values:
-            given |= {"epochs": None, "minutes": None}
-        given |= values
-    check_choice("recipe", recipe := str(given.get("recipe", "modern")), RECIPES)
-    if given.get("optimizer", RECIPES[recipe].get("optimizer")) != RECIPES[recipe].get("optimizer"):
-        given = {"lr": None, "weight_decay": None} | given  # the recipe's are for its own optimiser
-    for key in given:
-        check_choice("setting", key, FIELDS)
-    return Settings(**{key: _checked(key, value) for key, value in (RECIPES[recipe] | given).items()})
+            chosen = {key: value for key, value in chosen.items() if key not in ("epochs", "minutes")}
+        chosen |= values
+    return chosen
+
+
+def make_settings(*layers: Mapping[str, Any]) -> Settings:
+    """The chosen settings, over their recipe."""
+    chosen = chosen_settings(*layers)
+    return Settings(**chosen_settings(RECIPES[chosen.get("recipe", "modern")], chosen))
 
 
 def _checked(name: str, value: Any) -> Any:
     kind: Any = FIELDS[name].type
-    if value is None:
-        return None
     if get_origin(kind) in (Union, UnionType):
         kind = next(option for option in get_args(kind) if option is not NoneType)
     if get_origin(kind) is Literal:
@@ -146,7 +154,7 @@ def _checked(name: str, value: Any) -> Any:
         check_choice(f"value of {name}", str(value).lower(), words)
         return words[str(value).lower()]
     if kind is str:
-        return "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+        return str(parse_size(value) if name == "imgsz" else value)
     if name == "zoom":
         pair = value if isinstance(value, tuple | list) else str(value).strip("[]()").split(",")
         if len(pair) != 2:

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,28 +29,34 @@ OBJECT_PRIOR = 0.01
 LEAST_GAIN, LEAST_GAIN_WHEN_TRAINED = 0.01, 0.08
 
 
-def starting_detector(dataset: Dataset, settings: Settings) -> tuple[Model, int]:
-    """The model, and how many of its first layers are pretrained."""
+class Start(NamedTuple):
+    model: Model
+    pretrained_layers: int  # the first so many
+
+
+def starting_detector(dataset: Dataset, settings: Settings) -> Start:
     source, is_trained = _source(settings, settings.cfg or "yolov3-tiny")
-    graph = source.graph if source.graph.heads else _detector_around(source, settings)
-    graph = _with_classes(graph, len(dataset.names))
-    size = parse_size(settings.imgsz) if settings.imgsz else source.size if source.graph.heads else Size(416, 416)
+    if source.graph.heads:
+        graph, size, shared = source.graph, source.size, len(source.graph.layers)
+    else:
+        graph, size = _detector_around(source, settings), Size(416, 416)
+        shared = _shared_layers(source.graph, graph)
+    graph, size = _with_classes(graph, len(dataset.names)), parse_size(settings.imgsz or size)
     check_graph(graph, size)
-    has_heads = is_trained and bool(source.graph.heads)
     if settings.refit_anchors:
         sizes = input_sizes(dataset.split("train"), Resizer(size, "rect", graph.stride))
-        graph = _with_better_anchors(graph, sizes, settings.seed, LEAST_GAIN_WHEN_TRAINED if has_heads else LEAST_GAIN)
-    weights = _new_weights(graph, settings)
-    pretrained = len(graph.layers) if has_heads else _shared_layers(source.graph, graph) if is_trained else 0
-    for index in (index for index in weights if index < pretrained):
+        least_gain = LEAST_GAIN_WHEN_TRAINED if is_trained and source.graph.heads else LEAST_GAIN
+        graph = _with_better_anchors(graph, sizes, settings.seed, least_gain)
+    weights, pretrained_layers = _new_weights(graph, settings), shared if is_trained else 0
+    for index in (index for index in weights if index < pretrained_layers):
         if head := graph.heads.get(index + 1):
             weights[index] = _carry_head(source.weights[index], weights[index], len(head.mask), _known(dataset, source))
         else:
             weights[index] = source.weights[index]
-    return Model(graph, weights, dataset.names, size, "rect"), pretrained
+    return Start(Model(graph, weights, dataset.names, size, "rect"), pretrained_layers)
 
 
-def starting_classifier(names: tuple[str, ...], settings: Settings) -> tuple[Model, int]:
+def starting_classifier(names: tuple[str, ...], settings: Settings) -> Start:
     if settings.model in ARCHITECTURES:  # pretraining is for making weights, so a name means only the layers
         settings = replace(settings, scratch=True)
     source, is_trained = _source(settings, settings.cfg or "darknet53")
@@ -63,7 +70,7 @@ def starting_classifier(names: tuple[str, ...], settings: Settings) -> tuple[Mod
     weights = {
         index: source.weights[index] if index < pretrained else x for index, x in _new_weights(graph, settings).items()
     }
-    return Model(graph, weights, names, size, "stretch"), pretrained
+    return Start(Model(graph, weights, names, size, "stretch"), pretrained)
 
 
 def backbone_layers(graph: Graph) -> int:
@@ -82,7 +89,8 @@ def _source(settings: Settings, default: str) -> tuple[Model, bool]:
     if not is_trained and not settings.scratch:
         log.info("Training %s from scratch. Trained weights as --model would learn from fewer pictures.", name)
     # Our own files describe themselves, so a cfg beside one can only name the detector to build round a backbone.
-    cfg = None if suffix == ".safetensors" else settings.cfg
+    is_own_backbone = suffix == ".safetensors" and not load_model(name).graph.heads
+    cfg = None if is_own_backbone else settings.cfg
     return load_model(name, cfg, settings.names, allow_untrained=not is_trained), is_trained
 
 

@@ -93,19 +93,17 @@ def assign_one(slots: Slots, truth: Truth, predicted: Tensor, by_prediction: boo
 
 
 def assign_many(slots: Slots, truth: Truth, predicted: Tensor, by_prediction: bool, count: int) -> Positives:
-    """A box takes its `count` best slots near its centre. A slot that two boxes want goes to the better fit."""
+    """The paper's positive, and more near the box's centre. A slot that two boxes want goes to the better fit."""
+    first = assign_one(slots, truth, predicted, by_prediction=False)
+    is_taken = _least(slots, first.slot, (~first.is_used).long(), 1) == 0
     boxes, options = truth.xyxy[:, :, None], slots.around(truth.xyxy, neighbours=True)
     prior = iou(slots.decode(boxes.new_zeros(4), options), boxes)
     fit = (prior + iou(gather(predicted, options), boxes)) / 2 if by_prediction else prior
-    # A box too small to reach a cell's middle overlaps no prior, so the anchors' shapes break ties.
-    fit = fit + 0.01 * shape_iou(slots.table[options, 2:4], sizes(boxes))
-    fit[..., : options.shape[-1] // 3] += 0.01
-    fit, choice = fit.topk(min(count, options.shape[-1]), -1)
-    slot, is_first = options.gather(-1, choice), torch.arange(fit.shape[-1], device=fit.device) == 0
-    is_wanted = truth.is_object[..., None] & (is_first | (prior.gather(-1, choice) > LEAST_PRIOR_IOU))
-    claim = torch.where(is_wanted, fit + is_first, -1)  # so that a box's first choice beats another's spare one
-    rank = claim.flatten(1).argsort(descending=True, stable=True).argsort().view_as(slot)
-    return Positives(slot, is_wanted & (gather(_least(slots, slot, rank, rank[0].numel()), slot) == rank))
+    is_allowed = truth.is_object[..., None] & (prior > LEAST_PRIOR_IOU) & ~gather(is_taken, options)
+    fit, choice = torch.where(is_allowed, fit, -1).topk(min(count - 1, options.shape[-1]), -1)
+    slot, rank = options.gather(-1, choice), fit.flatten(1).argsort(descending=True, stable=True).argsort().view_as(fit)
+    is_used = (fit >= 0) & (gather(_least(slots, slot, rank, rank[0].numel()), slot) == rank)
+    return Positives(torch.cat([first.slot, slot], -1), torch.cat([first.is_used, is_used], -1))
 
 
 def excused(truth: Truth, predicted: Tensor, ignore_iou: float) -> Tensor:

@@ -27,9 +27,11 @@ class Moment(NamedTuple):
 
 
 class Task(ABC):
+    command: str
     metric: str  # the figure that picks the best model
     logged: tuple[str, ...]  # the figures to log
     pictures: int  # to train on
+    held_out: int  # pictures to validate on
     fingerprint: str  # changes if the data does
 
     @abstractmethod

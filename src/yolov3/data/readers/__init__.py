@@ -2,21 +2,30 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from yolov3.data.dataset import split_of_file
 from yolov3.data.readers.box_lists import END_OF_PATH, LINE_WITH_BOXES, read_box_lists
 from yolov3.data.readers.coco import read_coco
 from yolov3.data.readers.labelme import read_labelme
 from yolov3.data.readers.names import find_names
 from yolov3.data.readers.voc import read_voc
-from yolov3.data.readers.yolo import read_yolo_folder
+from yolov3.data.readers.yolo import LABEL_ROW, parallel_folders, read_yolo_folder
 from yolov3.data.readers.yolo_index import read_darknet_data, read_data_yaml, read_picture_lists
 from yolov3.data.records import Reading
+from yolov3.data.splits import named_split
 from yolov3.errors import DatasetError
 from yolov3.files import walk_files
 
 INDEX_READERS = {".yaml": read_data_yaml, ".yml": read_data_yaml, ".data": read_darknet_data}
+MAX_SNIFFED = 200  # files of each kind, shallowest first
+# For each layout: the suffixes of its files, and what the start of one holds. Earlier ones win a tie.
+SIGNS = {
+    "index": (tuple(INDEX_READERS), r"(?m)^\s*(train|val(id\w*)?|test)\s*[:=](?!\s*(?i:true|false)\b)"),
+    "voc": ((".xml",), r"(?i)<annotation[\s>]"),
+    "labelme": ((".json",), r'"shapes"\s*:'),
+    "coco": ((".json",), r'\A\s*\{[\s\S]*?"(images|annotations|categories|licenses)"\s*:\s*\['),
+}
 
 
 def read_layout(path: Path, need_images: bool, names: Sequence[str]) -> Reading:
@@ -25,14 +34,7 @@ def read_layout(path: Path, need_images: bool, names: Sequence[str]) -> Reading:
         root = root.parent
     files = list(walk_files(root, None if path.is_dir() else 1))
     reading = _read_folder(root, files, need_images) if path.is_dir() else _read_file(path, need_images)
-    reading.names = names or reading.names
-    if not reading.names:
-        by_number = reading.format in ("yolo", "list")
-        try:
-            reading.names = find_names(files) or find_names(walk_files(root.parent, 0) if by_number else ())
-        except DatasetError:
-            if by_number:  # the other layouts carry their names, and a file only orders them
-                raise
+    reading.names = names or reading.names or find_names(reading, root, files)
     return reading
 
 
@@ -40,71 +42,68 @@ def _read_file(path: Path, need_images: bool) -> Reading:
     suffix = path.suffix.lower()
     if suffix in INDEX_READERS:
         return INDEX_READERS[suffix](path)
-    if suffix == ".json" and '"shapes"' not in _start(path):
+    if suffix == ".json" and not _signed([path], "labelme"):
         return read_coco(path.parent, [path], need_images)
-    if suffix == ".txt" and END_OF_PATH.search(_first_line(path)):
-        siblings = [x for x in path.parent.glob("*.txt") if _list_family(x) == _list_family(path) and x != path]
-        return _read_lists(path.parent, [path, *sorted(siblings)] if split_of_file(path) == "train" else [path])
+    if _is_list(path):  # 2007_train.txt brings 2007_val.txt with it
+        siblings = [path.with_name(re.sub("(?i)train(val)?", word, path.name)) for word in ("val", "valid", "test")]
+        return _read_lists(path.parent, list(dict.fromkeys([path, *filter(_is_list, siblings)])))
     raise DatasetError(f"{path} is not the index of a dataset; give its folder, data.yaml, .data, COCO JSON or list")
 
 
 def _read_folder(root: Path, files: list[Path], need_images: bool) -> Reading:
-    def having(*suffixes: str) -> list[Path]:
-        return sorted((path for path in files if path.suffix.lower() in suffixes), key=lambda path: len(path.parts))
-
-    indexes = [x for x in having(*INDEX_READERS)[:50] if re.search(r"(?m)^\s*(train|val\w*|test)\s*[:=]", _start(x))]
-    annotations = [path for path in having(".xml")[:50] if "<annotation" in _start(path).lower()]
-    shapes = [path for path in having(".json")[:50] if '"shapes"' in _start(path)]
-    documents = (
-        []
-        if shapes
-        else [
-            x for x in having(".json")[:200] if re.search(r'"(file_name|category_id|licenses|categories)"', _start(x))
-        ]
-    )
-    documents = [path for path in documents if _start(path).lstrip().startswith("{")]
-    # A folder may hold converted copies of itself further down, so the shallowest evidence wins.
-    found = min(filter(None, [indexes, annotations, documents, shapes]), key=lambda x: len(x[0].parts), default=None)
-    if found is indexes:
-        rivals = [path for path in indexes if len(path.parts) == len(indexes[0].parts)]
-        rivals = [path for path in rivals if path.stem == "data"] or rivals
-        if len(rivals) > 1:
-            raise DatasetError(f"{root} has several index files; give one of: {', '.join(map(str, rivals))}")
-        return _read_file(rivals[0], need_images)
-    if found is annotations:
-        return read_voc(root, files)
-    if found is documents:
-        return read_coco(root, documents, need_images)
-    if found is shapes:
-        return read_labelme(root, files)
-    texts = [path for path in having(".txt") if split_of_file(path) or "annotations" in path.stem][:200]
-    if lists := [path for path in texts if END_OF_PATH.search(_first_line(path))]:
+    texts = [path for path in files if path.suffix.lower() in (".xml", ".json", ".txt", *INDEX_READERS)]
+    # Other tools keep their results in runs/, and a folder may hold older copies of itself further down.
+    texts = sorted((x for x in texts if "runs" not in x.parts[len(root.parts) :]), key=lambda x: len(x.parts))
+    evidence = {layout: found for layout in SIGNS if (found := _signed(texts, layout))}
+    match min(evidence, key=lambda layout: len(evidence[layout][0].parts), default=None):
+        case "index":
+            return _read_file(_the_index(root, evidence["index"]), need_images)
+        case "voc":
+            return read_voc(root, files)
+        case "labelme":
+            return read_labelme(root, files)
+        case "coco":
+            return read_coco(root, evidence["coco"], need_images)
+    plain = [path for path in texts if path.suffix.lower() == ".txt"]
+    lists = [x for x in plain if named_split(x.stem) or re.search("trainval|annotations", x.stem)]
+    lists = list(filter(_is_list, lists[:MAX_SNIFFED]))
+    has_rows = any(LABEL_ROW.search(_start(path)) for path in plain) or bool(parallel_folders(root))
+    if lists and not (has_rows and all(named_split(path.stem) == "test" for path in lists)):
         return _read_lists(root, lists)
-    if having(".txt"):
+    if has_rows:
         return read_yolo_folder(root, files)
-    if unreadable := having(*INDEX_READERS, ".json")[:1]:
-        return _read_file(unreadable[0], need_images)
-    if having(".xml"):
-        return read_voc(root, files)
-    raise DatasetError(f"no labels in {root}: looked for VOC XML, COCO or LabelMe JSON, data.yaml, .data and YOLO txt")
+    raise DatasetError(
+        f"no labels in {root}. The layouts that can be read are Pascal VOC, COCO, YOLO, LabelMe and bubbliiiing's "
+        "lists; export the labels as one of those"
+    )
+
+
+def _signed(paths: Sequence[Path], layout: str) -> list[Path]:
+    suffixes, pattern = SIGNS[layout]
+    candidates = [path for path in paths if path.suffix.lower() in suffixes][:MAX_SNIFFED]
+    return [path for path in candidates if re.search(pattern, _start(path))]
+
+
+def _the_index(root: Path, indexes: list[Path]) -> Path:
+    rivals = [path for path in indexes if len(path.parts) == len(indexes[0].parts)]
+    rivals = [path for path in rivals if path.stem == "data"] or rivals
+    if len(rivals) > 1:
+        raise DatasetError(f"{root} has several index files; give one of: {', '.join(map(str, rivals))}")
+    return rivals[0]
+
+
+def _is_list(path: Path) -> bool:
+    lines = (line.strip() for line in _start(path).splitlines() if line.strip() and not line.startswith("#"))
+    return path.suffix.lower() == ".txt" and END_OF_PATH.search(next(lines, "")) is not None
 
 
 def _read_lists(root: Path, lists: list[Path]) -> Reading:
-    lists = [path for path in lists if "trainval" not in path.stem] or lists
     has_boxes = any(LINE_WITH_BOXES.search(_start(path)) for path in lists)
     return (read_box_lists if has_boxes else read_picture_lists)(root, lists)
 
 
-def _list_family(path: Path) -> str:
-    """The same for 2007_train.txt and 2007_val.txt."""
-    return re.sub("(?i)train(ing)?|val(id(ation)?)?|test(ing)?", "*", path.name)
-
-
 def _start(path: Path) -> str:
     """Enough of a file to recognise it by, even in an encoding that its reader will then refuse by name."""
-    with path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         return file.read(1 << 16).decode("ascii", "ignore").replace("\0", "")
-
-
-def _first_line(path: Path) -> str:
-    return next((line.strip() for line in _start(path).splitlines() if line.strip() and line[0] != "#"), "")
+    return ""

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolov3.data.dataset import split_of_file
 from yolov3.data.locating import Finder, written_path
 from yolov3.data.records import Box, LabelError, Reading, Record, class_number, number
+from yolov3.data.splits import split_of_file
 from yolov3.files import read_lines
 from yolov3.images import SUFFIXES
 
@@ -16,16 +16,16 @@ LINE_WITH_BOXES = re.compile(END_OF_PATH.pattern + r"\s+[-\d.]+(,\s*[-\d.]+){4}"
 
 def read_box_lists(root: Path, paths: Sequence[Path]) -> Reading:
     reading = Reading("list")
-    rows = []
+    rows, splits = [], {path: split_of_file(path, root) for path in paths}
     for path in paths:
         for line, text in read_lines(path, 1 << 30):
             end = max((match.end() for match in END_OF_PATH.finditer(text)), default=len(text))
             rows.append((path, line, text[:end], re.sub(r",\s+", ",", text[end:]).split()))
-    finder = Finder.of_pictures(root, (written_path(picture).stem for _, _, picture, _ in rows))
+    finder = Finder.of_pictures(reading, root, (written_path(picture).stem for _, _, picture, _ in rows))
     for path, line, picture, fields in rows:
         with reading.skipping(path, line):
-            boxes = [_box(field, line) for field in fields]
-            reading.records.append(Record(path, finder.resolve(picture, path.parent), boxes, split_of_file(path)))
+            boxes, split = [_box(field, line) for field in fields], splits[path]
+            reading.records.append(Record(path, finder.resolve(picture, path.parent, split), boxes, split))
     return reading
 
 

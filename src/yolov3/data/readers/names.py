@@ -1,10 +1,11 @@
 """The file of class names that lies with a dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
-from yolov3.errors import DatasetError
-from yolov3.files import read_lines
+from yolov3.data.records import Reading
+from yolov3.files import read_lines, walk_files
+from yolov3.images import SUFFIXES
 
 NOT_CLASSES = ("__ignore__", "_background_")  # LabelMe's
 
@@ -15,14 +16,28 @@ def is_names_file(path: Path) -> bool:
 
 
 def read_names(path: Path) -> list[str]:
-    return [line for _, line in read_lines(path) if line not in NOT_CLASSES]
+    return [line for _, line in read_lines(path)]
 
 
-def find_names(files: Iterable[Path]) -> list[str]:
-    """The names in the shallowest such file; none if there is no file."""
-    found = [path for path in files if is_names_file(path)]
-    depth = min((len(path.parts) for path in found), default=0)
-    lists = {tuple(read_names(path)): path for path in found if len(path.parts) == depth}
-    if len(lists) > 1:
-        raise DatasetError(f"{' and '.join(map(str, lists.values()))} list different classes; choose one with --names")
-    return list(next(iter(lists), ()))
+def find_names(reading: Reading, root: Path, files: Sequence[Path]) -> Sequence[str]:
+    """Numbered labels get their names from this file. For labels that carry names, it only gives the order."""
+    found = [x for x in files if is_names_file(x) and not any(x.with_suffix(suffix).exists() for suffix in SUFFIXES)]
+    found = [path for path in found if path.parent == root] or found
+    if not reading.is_numbered:
+        lists = {tuple(name for name in read_names(path) if name not in NOT_CLASSES) for path in found}
+        return lists.pop() if len(lists) == 1 else ()
+    for parent in root.parents[: 1 + ("labels" in root.parts[-2:] or "images" in root.parts[-2:])] if not found else ():
+        if found := list(filter(is_names_file, walk_files(parent, depth=0))):
+            reading.report("note", found[0], "the class names are taken from this file outside the folder; check them")
+            break
+    sources = {tuple(read_names(path)): path for path in found}
+    longest = max(sources, key=len, default=())
+    if all(names == longest[: len(names)] for names in sources):  # labelImg's file grows as classes are added
+        return longest
+    count = max((int(box.label) for record in reading.records for box in record.boxes), default=0) + 1
+    fitting = [names for names in sources if len(names) == count]
+    if len(fitting) == 1 and len({path.parent for path in found}) == 1:  # voc_classes.txt beside coco_classes.txt
+        return fitting[0]
+    first, second, *_ = sources.values()
+    reading.report("blocking", first, f"{second} lists other classes; keep only the right file, in {root}")
+    return ()

@@ -3,57 +3,68 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from xml.etree import ElementTree
 
-from yolov3.data.dataset import CROWD, DIFFICULT, ORDINARY, SPLIT_WORDS, split_of_folder
-from yolov3.data.locating import Finder, written_path
-from yolov3.data.records import Box, LabelError, Reading, Record, is_set, number, recorded_size
+from yolov3.data.dataset import CROWD, DIFFICULT, ORDINARY, SPLIT_WORDS
+from yolov3.data.locating import Finder, name_key, written_path
+from yolov3.data.records import Box, LabelError, Reading, Record, class_name, is_set, number, recorded_size
+from yolov3.data.splits import split_of_folder
 from yolov3.files import read_lines, read_text
 from yolov3.images import without_picture_suffix
 
-Splits = dict[str, list[str]]  # for each picture's stem
+Splits = dict[str, list[str | None]]  # for each picture
 
 
 def read_voc(root: Path, files: Sequence[Path]) -> Reading:
     reading = Reading("voc")
     annotations = [path for path in files if path.suffix.lower() == ".xml"]
-    finder = Finder.of_pictures(root, (without_picture_suffix(path.stem) for path in annotations), files)
-    sets = _image_sets(files)
+    finder = Finder.of_pictures(reading, root, (without_picture_suffix(path.stem) for path in annotations), files)
+    sets = _image_sets(root, files, {key for path in annotations for key in _keys(path.with_suffix(""))})
     for folder, paths in itertools.groupby(annotations, lambda path: path.parent):
         listed = next((sets[year] for year in sets if folder.is_relative_to(year)), None)
+        own_split = split_of_folder(folder, root)
         for path in paths:
-            splits = [split_of_folder(folder, root)] if listed is None else listed.pop(path.stem, [])
+            splits = [own_split]
+            if listed is not None:
+                splits = next((listed.pop(key) for key in _keys(path.with_suffix("")) if key in listed), [])
             if not splits:
-                reading.report("note", path, "it is in no list in ImageSets, so it is not used; add it to one")
+                reading.report("note", path, "it is in no split's list, so it is not used; add it to one")
             for split in splits:
                 with reading.skipping(path):
-                    reading.records += _read_annotation(path, finder, split)
+                    reading.records += _read_annotation(path, finder, split, own_split)
     for year, without_annotation in sets.items():
-        for stem, named in without_annotation.items():
+        for key, splits in without_annotation.items():
             with reading.skipping(year / "ImageSets"):
-                image = finder.find(stem, year.parts)
-                reading.records += [Record(image, image, [], split) for split in named]
+                image = finder.find(key.rpartition("/")[2], year.parts)
+                reading.add_background((image, split) for split in splits)
     if not sets:
-        reading.add_background(finder.unused(), root)
+        reading.add_background(finder.unused())
     return reading
 
 
-def _image_sets(files: Sequence[Path]) -> dict[Path, Splits]:
+def _keys(entry: PurePath) -> tuple[str, str]:
+    """How a list may name a picture: with its subfolder, or without."""
+    stem = name_key(without_picture_suffix(entry.name))
+    return f"{name_key(entry.parent.name)}/{stem}", stem
+
+
+def _image_sets(root: Path, files: Sequence[Path], annotated: set[str]) -> dict[Path, Splits]:
     """The lists of each folder that has them, such as one year's."""
     sets: dict[Path, Splits] = {}
-    lists = [path for path in files if path.suffix == ".txt" and path.stem.lower() in SPLIT_WORDS]
-    for path in sorted(lists, key=lambda path: path.stem.lower() == "trainval"):
+    for path in (x for x in files if x.name.lower().removesuffix(".txt") in (*SPLIT_WORDS, "trainval")):
         folder = path.parent.parent if path.parent.name.lower() == "main" else path.parent
-        for _, line in read_lines(path, 1 << 28) if folder.name.lower() == "imagesets" else ():
-            splits = sets.setdefault(folder.parent, {}).setdefault(without_picture_suffix(written_path(line).name), [])
-            split = SPLIT_WORDS[path.stem.lower()]
-            if split not in splits and not (path.stem.lower() == "trainval" and "val" in splits):
-                splits.append(split)
-    return sets
+        year = folder.parent if folder.name.lower() == "imagesets" else None
+        if year or (path.parent == root and not any(x.parent.parent.name == "ImageSets" for x in files)):
+            entries = [_keys(written_path(line)) for _, line in read_lines(path, 1 << 28)]
+            for long, short in entries if year or any(short in annotated for _, short in entries) else ():
+                splits = sets.setdefault(year or root, {}).setdefault(long if long in annotated else short, [])
+                splits += {SPLIT_WORDS.get(path.stem.lower())} - set(splits)
+    # trainval adds only what the narrower lists leave out.
+    return {year: {key: [*filter(None, x)] or x for key, x in listed.items()} for year, listed in sets.items()}
 
 
-def _read_annotation(path: Path, finder: Finder, split: str | None) -> Iterator[Record]:
+def _read_annotation(path: Path, finder: Finder, split: str | None, own_split: str | None) -> Iterator[Record]:
     text = read_text(path)
     if "<!ENTITY" in text:  # a few lines of them can expand to gigabytes
         raise LabelError("it declares XML entities, which labels have no use for; remove the DOCTYPE")
@@ -69,7 +80,7 @@ def _read_annotation(path: Path, finder: Finder, split: str | None) -> Iterator[
     stem, tagged = without_picture_suffix(path.stem), written_path(tree.findtext("filename") or "").name
     if stem not in finder and without_picture_suffix(tagged) in finder:
         stem = without_picture_suffix(tagged)
-    image = finder.find(stem, path.parent.parts, tagged if tagged.startswith(stem) else "")
+    image = finder.find(stem, path.parent.parts, own_split, tagged if tagged.startswith(stem) else "")
     lines = itertools.accumulate((part.count("\n") for part in re.split(r"<object[\s>/]", text)), initial=1)
     boxes = [_box(element, line) for element, line in zip(tree.findall("object"), itertools.islice(lines, 1, None))]
     yield Record(path, image, boxes, split, recorded_size(tree.findtext("size/width"), tree.findtext("size/height")))
@@ -77,9 +88,9 @@ def _read_annotation(path: Path, finder: Finder, split: str | None) -> Iterator[
 
 def _box(element: ElementTree.Element, line: int) -> Box:
     """Only direct children count: a person may have parts, each with a name and a box."""
-    name, corners = (element.findtext("name") or "").strip(), element.find("bndbox")
-    if not name or corners is None:
-        raise LabelError(f"an object has no <{'bndbox' if name else 'name'}>; add it or delete the object", line)
+    name, corners = class_name(element.findtext("name"), "an object", line), element.find("bndbox")
+    if corners is None:
+        raise LabelError("an object has no <bndbox>; add it or delete the object", line)
     texts = {tag: corners.findtext(tag) for tag in ("xmin", "ymin", "xmax", "ymax")}
     x1, y1, x2, y2 = (number(text and text.replace(",", "."), f"<{tag}>", line) for tag, text in texts.items())
     kind = (

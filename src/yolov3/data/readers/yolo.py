@@ -1,74 +1,87 @@
 """YOLO labels: a .txt for each picture, with rows of class, centre and size as fractions of the picture."""
 
-import itertools
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolov3.data.dataset import split_of_folder
-from yolov3.data.locating import Finder
+from yolov3.data.locating import AmbiguityError, Finder, name_key
 from yolov3.data.readers.names import is_names_file
 from yolov3.data.records import Box, LabelError, Reading, Record, class_number, number
+from yolov3.data.splits import named_split, split_of_folder
 from yolov3.files import read_lines, walk_files
-from yolov3.images import SUFFIXES
+from yolov3.images import SUFFIXES, without_picture_suffix
 
 Listed = Sequence[tuple[Path, str | None]]  # pictures and their splits
+LABEL_ROW = re.compile(r"(?m)^\s*\d+(\.0*)?([ \t,;]+[-+.\de]+){3}")
 
 
 def read_yolo_folder(root: Path, files: Sequence[Path]) -> Reading:
     """A folder with no index: every picture in it, or near it if it holds only labels."""
-    pictures = [path for path in files if path.suffix.lower() in SUFFIXES]
     reading = Reading("yolo")
-    if not pictures:
-        labels = [path for path in files if path.suffix.lower() == ".txt"]
-        finder = Finder.of_pictures(root, (path.stem for path in labels), files)
+    listed = [(path, split_of_folder(path.parent, root)) for path in files if path.suffix.lower() in SUFFIXES]
+    if not listed:
+        labels = _label_files(root)
+        finder = Finder.of_pictures(reading, root, (path.stem for path in labels), files)
         for path in (path for path in labels if path.stem in finder):
             with reading.skipping(path):
-                pictures.append(finder.find(path.stem, path.parent.parts))
-        pictures += finder.unused()
-    read_labels(reading, root, [(picture, split_of_folder(picture.parent, root)) for picture in pictures])
+                split = split_of_folder(path.parent, root)
+                listed.append((finder.find(path.stem, path.parent.parts, split), split))
+        listed += finder.unused()
+    read_labels(reading, root, listed)
     return reading
 
 
 def read_labels(reading: Reading, root: Path, listed: Listed, has_keypoints: bool = False) -> None:
     labels = _pair_with_labels(reading, root, [picture for picture, _ in listed])
     for picture, split in listed:
-        path = labels.get(picture)
-        with reading.skipping(path or picture):
-            rows = read_lines(path) if path else []
-            boxes = [_box(text, line, has_keypoints) for line, text in rows if not text.startswith("#")]
-            reading.records.append(Record(path or picture, picture, boxes, split))
+        if picture not in labels:
+            reading.add_background([(picture, split)])
+            continue
+        with reading.skipping(path := labels[picture]):
+            boxes = [_box(text, line, has_keypoints) for line, text in read_lines(path) if not text.startswith("#")]
+            reading.records.append(Record(path, picture, boxes, split))
 
 
 def _pair_with_labels(reading: Reading, root: Path, pictures: Sequence[Path]) -> dict[Path, Path]:
     """Labels lie in a parallel `labels` folder or beside the pictures. Failing both, anywhere in the dataset."""
     paired: dict[Path, Path] = {}
-    for folder, group in itertools.groupby(
-        sorted(set(pictures), key=lambda path: path.parent.parts), lambda x: x.parent
-    ):
-        members = list(group)
-        for place in [folder, *_parallel_folders(folder)]:
-            by_stem = {path.stem: path for path in _label_files(place, depth=0)}
-            found = {x: path for x in members if (path := by_stem.get(x.stem) or by_stem.get(x.name))}
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for picture in dict.fromkeys(pictures):
+        folders[picture.parent].append(picture)
+    unpaired, seen = [], set()
+    for folder, members in folders.items():
+        nearby = [path for place in [folder, *parallel_folders(folder)] for path in _label_files(place, depth=0)]
+        by_stem = {name_key(without_picture_suffix(path.stem.removesuffix(".txt"))): path for path in nearby}
+        if found := {x: by_stem[name_key(x.stem)] for x in members if name_key(x.stem) in by_stem}:
             paired |= found
-            for orphan in sorted(set(by_stem.values()) - set(found.values())) if found and place != folder else ():
-                reading.report("note", orphan, "no picture of this name is listed, so it is not used; check the name")
-    if not paired:
-        finder = Finder(_label_files(root))
-        for picture in (picture for picture in pictures if picture.stem in finder):
-            try:
-                paired[picture] = finder.find(picture.stem, picture.parent.parts)
-            except LabelError as error:
-                reading.report("blocking", picture, f"its labels are unclear: {error}")
+            seen.update(nearby)
+        else:
+            unpaired += members
+    finder = Finder((path for path in _label_files(root) if path not in seen) if unpaired else (), root)
+    for picture in (picture for picture in unpaired if picture.stem in finder):
+        try:
+            paired[picture] = finder.find(picture.stem, picture.parent.parts, split_of_folder(picture.parent, root))
+        except AmbiguityError as error:
+            reading.report("blocking", picture, f"its labels are unclear: {error}")
+        except LabelError:  # its namesake's labels are another split's
+            continue
+    for orphan in sorted(seen - set(paired.values())):
+        if not is_names_file(orphan) and not named_split(orphan.stem) and "readme" not in orphan.name.lower():
+            reading.report("note", orphan, "no picture of this name is listed, so it is not used; check the name")
     return paired
 
 
 def _label_files(folder: Path, depth: int | None = None) -> list[Path]:
-    return [path for path in walk_files(folder, depth) if path.suffix.lower() == ".txt" and not is_names_file(path)]
+    return [path for path in walk_files(folder, depth) if path.suffix.lower() == ".txt"]
 
 
-def _parallel_folders(folder: Path) -> list[Path]:
+def parallel_folders(folder: Path) -> list[Path]:
     places = [index for index, part in enumerate(folder.parts) if part.lower() in ("images", "jpegimages")]
-    return [Path(*folder.parts[:i], name, *folder.parts[i + 1 :]) for i in places[-1:] for name in ("Labels", "labels")]
+    found = [
+        Path(*folder.parts[:i], name, *folder.parts[i + 1 :]) for i in places[-1:] for name in ("labels", "Labels")
+    ]
+    return [path for path in found if path.is_dir()][:1]
 
 
 def _box(text: str, line: int, has_keypoints: bool) -> Box:

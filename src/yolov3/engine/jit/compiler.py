@@ -133,25 +133,25 @@ def _engine_version() -> bytes:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + llvmlite.__version__.encode()).digest()
 
 
-def _cache_folder() -> Path:
+def _kernel_folder() -> Path:
     return cache_folder() / "kernels"
 
 
 def _read_cached(name: str) -> bytes | None:
     with suppress(OSError):
-        stored = (_cache_folder() / f"{name}.kernel").read_bytes()
+        stored = (_kernel_folder() / f"{name}.kernel").read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:  # damaged code would crash the process
             return stored[32:]
     return None
 
 
 def _write_cached(name: str, code: bytes) -> bytes:
-    with suppress(OSError), replacing(_cache_folder() / f"{name}.kernel") as temporary:  # it may be read-only
+    with suppress(OSError), replacing(_kernel_folder() / f"{name}.kernel") as temporary:  # it may be read-only
         temporary.write_bytes(hashlib.sha256(code).digest() + code)
     return code
 
 
 def _trim_cache() -> None:
     with suppress(OSError):
-        for path in sorted(_cache_folder().glob("*.kernel"), key=os.path.getmtime)[:-MAX_CACHED_KERNELS]:
+        for path in sorted(_kernel_folder().glob("*.kernel"), key=os.path.getmtime)[:-MAX_CACHED_KERNELS]:
             path.unlink()

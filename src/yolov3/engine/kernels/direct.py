@@ -6,8 +6,9 @@ from yolov3.engine.jit.compiler import Kernel
 from yolov3.engine.jit.control import cells, either, loop, spans, zeros
 from yolov3.engine.jit.values import Pointer, Value, minimum
 from yolov3.engine.kernels.maps import Finish, Layout, Maps
-from yolov3.engine.kernels.matmul import Lookahead, Matmul, Quantizer, RowStore
+from yolov3.engine.kernels.matmul import Lookahead, Matmul, RowStore
 from yolov3.engine.kernels.numbers import Int16, Numbers
+from yolov3.engine.kernels.quantizer import Quantizer
 
 GROUP = 8  # rows quantised together
 

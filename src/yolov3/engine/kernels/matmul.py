@@ -5,13 +5,13 @@ filters, word by word, so that the product reads it straight through; then come 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from yolov3.engine.jit.control import Variable, either, keep_order, loop, spans, when
 from yolov3.engine.jit.values import FLOAT, INT32, Index, Pointer, Value, constant, integer, minimum
-from yolov3.engine.kernels.numbers import Int8, Int16, Numbers, rounded
+from yolov3.engine.kernels.numbers import Int8, Numbers
 
 LINE = 16  # words in a cache line
 
@@ -65,10 +65,10 @@ class Matmul:
         """The first row and the height of the tiles that cover rows `start` to `stop`."""
         left = (stop - start) % self.tile_rows
         yield from ((top, self.tile_rows) for top in loop(start, stop - left, self.tile_rows))
-        for height in (4, 2, 1):
+        for height in (4, 2, 1):  # the binary digits of what is left
             if height < self.tile_rows:
                 with when((left & height) > 0):
-                    yield stop - (left & 2 * height - 1), height
+                    yield stop - left % (2 * height), height
 
     def each_panel(self, first: Value, last: Value) -> Iterator[tuple[Value, list[tuple[int, int]]]]:
         """Each panel's number, and the (start, length) of the vectors of filters in it. The last may be narrower."""
@@ -136,44 +136,3 @@ class Lookahead:
         for _ in range(self._lines):
             (self._next + self._offset.value).prefetch()
             self._offset.value += self._stride
-
-
-class Quantizer:
-    """Turns a few rows of floats into integer rows together, so that one vector square root serves them all."""
-
-    def __init__(self, numbers: Int16, depth: int, count: int) -> None:
-        self._numbers, self._depth, self._lanes = numbers, depth, numbers.target.lanes
-        self._measures = [Variable(constant(0, FLOAT, self._lanes)) for _ in range(count)]
-
-    def measure(self, row: int, values: Value) -> None:
-        measure = self._measures[row]
-        measure.value = self._numbers.measure(measure.value, values.resized(self._lanes))
-
-    def write(self, sources: Sequence[Pointer], rows: Sequence[Pointer]) -> None:
-        numbers = self._numbers
-        scales = numbers.row_scale(reduce_each([measure.value for measure in self._measures], numbers.merge))
-        inverses = 1 / scales
-        for index, row in enumerate(rows):
-            (row + numbers.words(self._depth)).store(scales[index])
-        for start, length in spans(self._depth, self._lanes * 2):
-            for index, (source, row) in enumerate(zip(sources, rows)):
-                whole = rounded((source + start).load(length) * inverses[index], numbers.offset)
-                (row.of(numbers.element) + start).store(whole.convert("trunc", numbers.element))
-
-
-def reduce_each(vectors: list[Value], merge: Callable[[Value, Value], Value]) -> Value:
-    """One vector whose lane i merges all the lanes of `vectors[i]`."""
-    lanes_each = vectors[0].lanes or 1
-    while lanes_each > 1:
-        if len(vectors) == 1:
-            lanes = vectors[0].lanes or 1
-            vectors = [merge(*(vectors[0].shuffle(range(odd, lanes, 2)) for odd in (0, 1)))]
-        else:
-            lanes = 2 * (vectors[0].lanes or 1)
-            pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
-            vectors = [merge(*(a.shuffle(range(odd, lanes, 2), b) for odd in (0, 1))) for a, b in pairs]
-        lanes_each //= 2
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
-        vectors = [a.shuffle(range(2 * (a.lanes or 1)), b) for a, b in pairs]
-    return vectors[0]

@@ -73,7 +73,7 @@ class Pack(Kernel):
             word = constant(0, INT32, lanes)
             for part in range(numbers.per_word):
                 whole = rounded((floats + (step * numbers.per_word + part) * lanes).load(lanes) * inverse)
-                word += (whole & 2**numbers.bits - 1) << part * numbers.bits
+                word += (whole & (2**numbers.bits - 1)) << (part * numbers.bits)
                 total.value += whole.convert("bitcast", FLOAT) - ROUNDER
             (panel + step * width).store(word)
         (panel + steps * width).store(scale)

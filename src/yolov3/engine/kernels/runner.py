@@ -53,7 +53,8 @@ class Runner(Kernel):
         for number in loop(jobs[job], jobs[job + 1]):
             for index in range(CALL_WORDS):
                 word = tables.calls.of(INT64)[number * CALL_WORDS + index]
-                (words + index).store(word + bases[word + 2 ** (SPACE_BITS - 1) >> SPACE_BITS])
+                space = (word + 2 ** (SPACE_BITS - 1)) >> SPACE_BITS  # rounded, since an offset may be negative
+                (words + index).store(word + bases[space])
             _call(Pointer(words[0]), words + 1)
 
     def _wait(self, done: Pointer, count: Value, give_way: Pointer) -> None:

@@ -13,11 +13,12 @@ from yolov3.engine.jit.compiler import Kernel
 from yolov3.engine.jit.control import either, loop, spans, table, when, zeros
 from yolov3.engine.jit.values import FLOAT, Pointer, Value, constant, integer, maximum, minimum, select
 from yolov3.engine.kernels.maps import Finish, Layout, Maps
-from yolov3.engine.kernels.matmul import LINE, Lookahead, Matmul, Quantizer, RowStore
+from yolov3.engine.kernels.matmul import LINE, Lookahead, Matmul, RowStore
 from yolov3.engine.kernels.numbers import Int16, Numbers
+from yolov3.engine.kernels.quantizer import Quantizer
 from yolov3.engine.kernels.transforms import Transform, apply
 
-MAX_TILES = 56  # in one call of MultiplyTiles
+MAX_TILES, PRODUCT_WORDS = 56, 128_000  # in one call, so that the products stay in the second-level cache
 
 Axis = Callable[[Sequence[Value]], list[Value]]
 
@@ -141,8 +142,12 @@ class MultiplyTiles(Kernel):
         return self.transform.points**2 * self.matmul.panel_width + LINE
 
     @property
+    def max_tiles(self) -> int:
+        return min(MAX_TILES, PRODUCT_WORDS // self.tile_words)
+
+    @property
     def scratch_words(self) -> int:
-        return (MAX_TILES + 1) * self.tile_words
+        return (self.max_tiles + 1) * self.tile_words
 
     def body(
         self, maps: Maps, rows: RowStore, scratch: Pointer, panels: Pointer, biases: Pointer, first: Value, last: Value
