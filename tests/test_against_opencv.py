@@ -33,8 +33,8 @@ def opencv(model, cfg, batch, folder):
 
 def check(model, cfg, batch, folder):
     raw, rows = opencv(model, cfg, batch, folder)
-    assert error(Detector(model, backend="torch").forward(batch), raw) < 5e-4
-    assert error(Detector(model).forward(batch), raw) < 1e-2
+    assert error(Detector(model, backend="torch").forward(batch), raw) < 1e-4
+    assert error(Detector(model).forward(batch), raw) < 5e-3
     found = Decoder(model.graph).candidates([head[0] for head in raw], conf=0.3, limit=10**7)
     box, label = np.nonzero(rows[:, 5:] > 0.3)
     theirs = np.column_stack([rows[box, :4] * (batch.shape[2:0:-1] * 2), rows[box, 5 + label], label])
@@ -53,8 +53,7 @@ def test_real_models(data, tmp_path, name):
 @pytest.mark.parametrize("name", [*CFGS, "yolov4", "yolov4-tiny"])
 def test_every_cfg_with_seeded_weights(data, tmp_path, name):
     cfg = data / "cfg" / f"{name}.cfg"
-    model = calibrated(load_model(cfg, imgsz=416, allow_untrained=True), photos((224, 160), 4))
-    check(model, cfg, photos((224, 160), 1), tmp_path)
+    check(load_model(cfg, imgsz=416, allow_untrained=True), cfg, photos((224, 160), 1), tmp_path)
 
 
 def test_the_darknet_files_that_we_write(tmp_path):

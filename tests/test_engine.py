@@ -40,9 +40,11 @@ def test_packed_weights_leave_room_under_900_mb(target):
     assert 4 * sum(operation.weight_words for operation in operations) < 670e6
 
 
-def test_whole_seeded_yolov3():
-    model = calibrated(load_model("yolov3", allow_untrained=True), noise(224, 224, 2, seed=1))
-    assert error(Engine(model).forward(noise(416, 416)), reference(model, noise(416, 416), torch.float32)) < 1e-2
+def test_whole_seeded_yolov3(data):
+    """With batch norm at work, a random network amplifies rounding some thirty times, far more than a trained one."""
+    batch, others = np.split(photos((416, 416), 6), [2])
+    model = calibrated(load_model("yolov3", allow_untrained=True), others)
+    assert error(Engine(model).forward(batch), reference(model, batch, torch.float32)) < 1e-2
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)

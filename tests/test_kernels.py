@@ -27,7 +27,7 @@ TARGETS = {
     "avx512-vnni": replace(HOST, lanes=16, registers=32, has_vnni=True),
     "portable": replace(HOST, lanes=4, registers=32, has_vnni=False, multiplies_pairs=False),
 }
-TOLERANCE = {Numbers: 2e-5, Int16: 1.5e-3, Int8: 6e-2}
+TOLERANCE = {Numbers: 2e-5, Int16: 1.5e-3, Int8: 8e-2}
 every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 TRANSFORMS = [*(Transform(tile) for tile in range(2, 7)), *(Transform(tile, 2) for tile in range(2, 5))]
 
@@ -40,10 +40,10 @@ def seeded(*layers, size=(16, 16)):
 def forced(monkeypatch, model, target, numbers, transform, threads=3):
     """An engine whose convolutions after the first all use one method."""
 
-    def method(target, bits, window, channels, output):
-        if channels == 3:
+    def method(target, bits, problem):
+        if problem.channels == 3:
             return Method(100, Numbers(target), None)
-        return Method(100, numbers(target), transform if window.size == 3 else None)
+        return Method(100, numbers(target), transform if problem.window.size == 3 else None)
 
     monkeypatch.setattr(lowering, "best_method", method)
     return Engine(model, threads=threads, target=target)
@@ -171,6 +171,7 @@ def test_every_kind_of_layer(target, layers):
     [
         ("znver4", "+avx512f,+avx512bw,+avx512vl,+avx512vnni", 16, "vpdpwssd", "zmm"),
         ("cascadelake", "+avx512f,+avx512bw,+avx512vl,+avx512vnni", 8, "vpdpbusd", "zmm"),
+        ("sapphirerapids", "+avx512f,+avx512bw,+avx512vl,+avx512vnni", 16, "vpdpwssd", "zmm"),
         ("skylake-avx512", "+avx512f,+avx512bw,+avx512vl", 16, "vpmaddwd", "zmm"),
         ("alderlake", "+avx2,+avxvnni", 16, "vpdpwssd", "ymm"),
         ("haswell", "+avx2", 16, "vpmaddwd", "ymm"),

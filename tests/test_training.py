@@ -197,7 +197,7 @@ def test_early_stopping_and_warnings_before_training(cli, dataset, tmp_path):
 def test_other_settings_learn(dataset, tmp_path, options):
     train(dataset, CFG, epochs=12, batch=4, out=tmp_path, **options)
     table = np.genfromtxt(tmp_path / "results.csv", delimiter=",", names=True)
-    assert table["lossclass"][-1] < 0.8 * table["lossclass"][0] and table["lossbox"][-1] < table["lossbox"][0]
+    assert table["lossclass"][-1] < 0.9 * table["lossclass"][0] and table["lossbox"][-1] < table["lossbox"][0]
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,9 @@ def existing(text: str, homes: Collection[Path], elsewhere: Collection[Path] = (
     return next((Path(os.path.normpath(path)) for path in candidates if os.path.exists(path)), None)  # noqa: PTH110
 
 
-def closeness(folder: Path, near: Near) -> tuple[int, int, int]:
+def closeness(folder: Path, near: Near) -> tuple[int, bool, int]:
     shared = (Counter(folder.parts) & Counter(near)).total()
-    return shared, PREFERENCE.get(folder.name.lower(), 0), -len(folder.parts)
+    return shared, folder.parts == near, PREFERENCE.get(folder.name.lower(), 0)
 
 
 class Finder:
@@ -101,7 +101,7 @@ class Finder:
             )
         paths = [path for folder in folders for path in namesakes[folder]]
         if len(paths) > 1:
-            paths = _best(paths, lambda path: closeness(path.parent, near)[:2])
+            paths = _best(paths, lambda path: closeness(path.parent, near))
             paths = _best(paths, lambda path: (path.name == name, path.stem == stem, -len(path.parts)))
         if len(paths) > 1:
             raise AmbiguityError(f"it could mean {paths[0]} or {paths[1]}; rename or move one of them")

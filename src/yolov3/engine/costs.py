@@ -12,9 +12,8 @@ from yolov3.graph import Shape
 
 MEMORY_BYTES_PER_CYCLE = 5  # what one core draws from main memory while the others do too
 OVERLAP = 2  # arithmetic and memory traffic add up as this norm: 1 would be their sum, infinity the larger
-# Winograd amplifies rounding with the size of the tile: 2.6 times at 3, 4.8 at 4, 21 at 6.
-LARGEST_TILE = {32: 6, 16: 6, 8: 4}
-LARGEST_STRIDED_TILE = 4  # beyond 9 points, an axis no longer fits the registers
+# Tiles, by stride. Winograd amplifies rounding 2.6 times at 3, 4.8 at 4 and 21 at 6, and later layers amplify it again.
+LARGEST_TILE, SAFE_TILE, FEW_FOLLOWERS = {1: 6, 2: 4}, {1: 4, 2: 3}, 10
 # Transformed weights may take this many times the memory of the float32 ones, or this many bytes.
 MAX_GROWTH, SMALL_WEIGHTS = 2, 22e6
 LEAST_INT8_CHANNELS = 64  # narrower layers gain little time, and lose the most accuracy
@@ -26,22 +25,35 @@ class Method(NamedTuple):
     transform: Transform | None
 
 
-def best_method(target: Target, bits: int, window: Window, channels: int, output: Shape) -> Method:
-    """The quickest way that uses numbers of at least `bits` bits."""
-    return min(_methods(target, bits, window, channels, output), key=lambda method: method.cycles)
+class Problem(NamedTuple):
+    window: Window
+    channels: int
+    output: Shape
+    followers: int  # the convolutions on the longest way from this one to an output
 
 
-def _methods(target: Target, bits: int, window: Window, channels: int, output: Shape) -> Iterator[Method]:
+def best_method(target: Target, bits: int, problem: Problem) -> Method:
+    """The quickest way that uses numbers of at least `bits` bits, and is exact enough."""
+    return min(_methods(target, bits, problem), key=lambda method: method.cycles)
+
+
+def _methods(target: Target, bits: int, problem: Problem) -> Iterator[Method]:
+    window, channels, output, followers = problem
+    has_winograd = window.size == 3 and window.dilation == 1 and window.stride <= 2
     for numbers in (Numbers(target), Int16(target), Int8(target)):
         if numbers.bits < bits or (numbers.bits == 8 and min(channels, output.channels) < LEAST_INT8_CHANNELS):
             continue
-        yield Method(_direct_cycles(numbers, window, channels, output), numbers, None)
-        if window.size == 3 and window.dilation == 1 and window.stride <= 2:
-            for tile in range(2, (LARGEST_TILE[numbers.bits] if window.stride == 1 else LARGEST_STRIDED_TILE) + 1):
-                transform = Transform(tile, window.stride)
-                size = transform.points**2 * numbers.bits // 8 * channels * output.channels
-                if size <= max(MAX_GROWTH * 9 * 4 * channels * output.channels, SMALL_WEIGHTS):
-                    yield Method(_winograd_cycles(numbers, transform, channels, output), numbers, transform)
+        is_delicate = numbers.is_scaled and followers > FEW_FOLLOWERS
+        # In 16 bits a row's rounding grows with its depth, and a direct row is nine times as deep.
+        if not (has_winograd and is_delicate and numbers.bits == 16 and channels > 3):
+            yield Method(_direct_cycles(numbers, window, channels, output), numbers, None)
+        largest = (
+            (SAFE_TILE if is_delicate or numbers.bits == 8 else LARGEST_TILE)[window.stride] if has_winograd else 0
+        )
+        for transform in (Transform(tile, window.stride) for tile in range(2, largest + 1)):
+            size = transform.points**2 * numbers.bits // 8 * channels * output.channels
+            if size <= max(MAX_GROWTH * 9 * 4 * channels * output.channels, SMALL_WEIGHTS):
+                yield Method(_winograd_cycles(numbers, transform, channels, output), numbers, transform)
 
 
 def _direct_cycles(numbers: Numbers, window: Window, channels: int, output: Shape) -> float:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from yolov3.engine.convolution import Convolution
-from yolov3.engine.costs import best_method
+from yolov3.engine.costs import Problem, best_method
 from yolov3.engine.jit.compiler import Kernel
 from yolov3.engine.kernels.depthwise import Depthwise
 from yolov3.engine.kernels.direct import PIXEL, Gather, Multiply, Window
@@ -24,6 +24,7 @@ class Lowering:
         self.operations: list[Operation] = []
         self._graph, self._shapes, self._target, self._bits = graph, graph.shapes(size), target, bits
         self._readers = Counter(source for index in range(len(graph.layers)) for source in graph.sources(index))
+        self._followers = _followers(graph)
         self._tensors = {IMAGE: self._new(IMAGE)}
         self._add(IMAGE, ReadImage(target), Tensor(BYTES, Layout(3, 3)), self._tensors[IMAGE])
         for index in range(len(graph.layers)):
@@ -128,9 +129,8 @@ class Lowering:
             return
         # Boxes are read straight from a head's values, so heads keep 16 bits.
         bits = max(self._bits, 16) if index + 1 in self._graph.heads else self._bits
-        cost, numbers, transform = best_method(
-            target, bits, window, channels, self._shapes[index]._replace(channels=filters)
-        )
+        problem = Problem(window, channels, self._shapes[index]._replace(channels=filters), self._followers[index])
+        cost, numbers, transform = best_method(target, bits, problem)
         layout, finish = Layout(channels, source.layout.pitch), replace(finish, layout=Layout(filters, conv.filters))
         prepare: Gather | TransformTiles | None
         multiply: Multiply | MultiplyTiles
@@ -155,3 +155,12 @@ class Lowering:
             )
             for group in range(conv.groups)
         ]
+
+
+def _followers(graph: Graph) -> Counter[int]:
+    """For each layer, the convolutions on the longest way from it to an output."""
+    followers: Counter[int] = Counter()
+    for index, layer in reversed(list(enumerate(graph.layers))):
+        for source in graph.sources(index):
+            followers[source] = max(followers[source], followers[index] + isinstance(layer, Conv))
+    return followers

@@ -29,6 +29,7 @@ class Target:
 
 
 def x86_target(cpu: str, features: str) -> Target:
+    features += ",+fast-dpwssd"  # LLVM would split that instruction on Intel, to shorten a chain that is not critical
     has = Target(cpu, features).has
     if has("avx512bw") and has("avx512vl"):
         return Target(cpu, features, 16, 32, multiplies_pairs=True, has_vnni=has("avx512vnni"))

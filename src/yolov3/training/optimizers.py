@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from yolov3.network import Network
 from yolov3.training.settings import Settings
 
-LEARNING_RATES = {"muon": 0.004, "adamw": 0.002, "sgd": 0.01}
+LEARNING_RATES = {"muon": 0.003, "adamw": 0.002, "sgd": 0.01}
 WEIGHT_DECAYS = {"muon": 0.05, "adamw": 0.05, "sgd": 0.0005}
 FINAL_RATE = 0.02
 

@@ -16,6 +16,7 @@ from yolov3.data.records import Reading
 from yolov3.data.splits import named_split
 from yolov3.errors import DatasetError
 from yolov3.files import walk_files
+from yolov3.images import SUFFIXES
 
 INDEX_READERS = {".yaml": read_data_yaml, ".yml": read_data_yaml, ".data": read_darknet_data}
 MAX_SNIFFED = 200  # files of each kind, shallowest first
@@ -33,6 +34,8 @@ def read_layout(path: Path, need_images: bool, names: Sequence[str]) -> Reading:
     if root.name.lower() == "annotations" and (root.parent / "ImageSets").is_dir():
         root = root.parent
     files = list(walk_files(root, None if path.is_dir() else 1))
+    if any((root / "runs" / task).is_dir() for task in ("detect", "train", "val")):  # another tool's results
+        files = [file for file in files if file.parts[len(root.parts)] != "runs"]
     reading = _read_folder(root, files, need_images) if path.is_dir() else _read_file(path, need_images)
     reading.names = names or reading.names or find_names(reading, root, files)
     return reading
@@ -52,9 +55,15 @@ def _read_file(path: Path, need_images: bool) -> Reading:
 
 def _read_folder(root: Path, files: list[Path], need_images: bool) -> Reading:
     texts = [path for path in files if path.suffix.lower() in (".xml", ".json", ".txt", *INDEX_READERS)]
-    # Other tools keep their results in runs/, and a folder may hold older copies of itself further down.
-    texts = sorted((x for x in texts if "runs" not in x.parts[len(root.parts) :]), key=lambda x: len(x.parts))
+    texts.sort(key=lambda path: len(path.parts))
+    plain, stems = (
+        [x for x in texts if x.suffix.lower() == ".txt"],
+        {x.stem for x in files if x.suffix.lower() in SUFFIXES},
+    )
     evidence = {layout: found for layout in SIGNS if (found := _signed(texts, layout))}
+    if "index" not in evidence and (rows := [x for x in plain if x.stem in stems][:1]):
+        evidence["yolo"] = rows
+    # A folder may hold older copies of itself further down.
     match min(evidence, key=lambda layout: len(evidence[layout][0].parts), default=None):
         case "index":
             return _read_file(_the_index(root, evidence["index"]), need_images)
@@ -64,7 +73,6 @@ def _read_folder(root: Path, files: list[Path], need_images: bool) -> Reading:
             return read_labelme(root, files)
         case "coco":
             return read_coco(root, evidence["coco"], need_images)
-    plain = [path for path in texts if path.suffix.lower() == ".txt"]
     lists = [x for x in plain if named_split(x.stem) or re.search("trainval|annotations", x.stem)]
     lists = list(filter(_is_list, lists[:MAX_SNIFFED]))
     has_rows = any(LABEL_ROW.search(_start(path)) for path in plain) or bool(parallel_folders(root))
