@@ -12,7 +12,7 @@ from yolov3.engine.operations import Call, Operation, Placed
 from yolov3.graph import Shape
 
 BAND_WORDS = 80_000  # of the maps inside a chain, for one band of rows
-MAX_WEIGHT_WORDS = 300_000  # every band reads all of a chain's weights
+MAX_WEIGHT_WORDS = 100_000  # every band reads all of a chain's weights
 MAX_REPEATED = 0.16  # neighbouring jobs both compute the rows at their border
 
 

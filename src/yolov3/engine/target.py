@@ -24,6 +24,11 @@ class Target:
         width = {16: "AVX-512", 8: "AVX2"}.get(self.lanes, "SSE") if self.multiplies_pairs else "portable"
         return f"{width} VNNI" if self.has_vnni else width
 
+    @property
+    def cache_words(self) -> int:
+        """The second-level cache: 1 MB or more beside AVX-512, and often half that elsewhere."""
+        return 256_000 if self.lanes == 16 else 128_000
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

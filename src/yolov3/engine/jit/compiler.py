@@ -129,7 +129,7 @@ def _linker() -> Any:
 @cache
 def _engine_version() -> bytes:
     package = Path(__file__).parents[2]
-    sources = [package / "graph.py", *sorted(package.glob("engine/*/*.py"))]
+    sources = [package / "graph.py", package / "engine/target.py", *sorted(package.glob("engine/*/*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + llvmlite.__version__.encode()).digest()
 
 

@@ -18,7 +18,7 @@ from yolov3.engine.kernels.numbers import Int16, Numbers
 from yolov3.engine.kernels.quantizer import Quantizer
 from yolov3.engine.kernels.transforms import Transform, apply
 
-MAX_TILES, PRODUCT_WORDS = 56, 128_000  # in one call, so that the products stay in the second-level cache
+MIN_TILES, MAX_TILES = 25, 56  # for one call
 
 Axis = Callable[[Sequence[Value]], list[Value]]
 
@@ -143,7 +143,9 @@ class MultiplyTiles(Kernel):
 
     @property
     def max_tiles(self) -> int:
-        return min(MAX_TILES, PRODUCT_WORDS // self.tile_words)
+        """As many as keep their rows and their products in the cache, but enough to repay reading the weights."""
+        words = max(self.transform.points**2 * self.matmul.row_words, 2 * self.tile_words)
+        return min(max(self.target.cache_words // words, MIN_TILES + self.matmul.tile_rows - 1), MAX_TILES)
 
     @property
     def scratch_words(self) -> int:
