@@ -135,7 +135,7 @@ def test_nothing_is_overwritten(cli, tmp_path, model_file):
     assert len(list(tmp_path.rglob("*.*"))) == len(before) + 4 + 4 + 1
 
 
-def test_a_truncated_jpeg_is_named_and_the_rest_is_done(cli, tmp_path, model_file):
+def test_a_truncated_jpeg_is_named_and_the_rest_is_done(cli, tmp_path, model_file, detector):
     whole = save(noise(128, 64)[0], tmp_path / "in/a.jpg").read_bytes()
     write(tmp_path / "in/b.jpg", whole[: len(whole) // 2])
     write(tmp_path / "in/c.jpg", whole)
@@ -143,6 +143,9 @@ def test_a_truncated_jpeg_is_named_and_the_rest_is_done(cli, tmp_path, model_fil
     done = cli("detect", "in", "missing.jpg", "--model", model_file, "--json")
     assert (done.status, len(done.out.splitlines())) == (1, 2)
     assert "b.jpg" in done.err and "missing.jpg" in done.err and "._c" not in done.err
+    assert len(detector(tmp_path / "in")) == 2
+    with pytest.raises(Yolov3Error, match=r"b\.jpg"):
+        detector([tmp_path / "in/a.jpg", tmp_path / "in/b.jpg"])
     for source in ("in/b.jpg", "missing.jpg", "*.gif", "https://example.com/a.jpg"):
         assert cli("detect", source, "--model", model_file).status == 2
 

@@ -183,6 +183,7 @@ def test_orthogonalising_evens_out_singular_values():
     values = torch.linalg.svdvals(result := orthogonalised(blocks))
     assert values.min() > 0.6 and values.max() < 1.3
     assert torch.cosine_similarity(result.flatten(), (u @ v).flatten(), 0) > 0.95
+    assert torch.linalg.svdvals(orthogonalised(torch.randn(2, 64, 1) * torch.randn(2, 1, 500))).max() < 1.3
     assert not orthogonalised(torch.zeros(1, 4, 9)).any()
 
 

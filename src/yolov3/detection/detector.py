@@ -76,7 +76,7 @@ class Filter:
 class Detector:
     """Finds objects in pictures. One detector may be called from any number of threads.
 
-    `model` is a .weights, .pth or .safetensors file; `cfg`, `names` and `anchors` add what that file does not say.
+    `model` is a model file or an official name; `cfg`, `names` and `anchors` add what a file does not say.
     `imgsz` is 416 or (width, height). It and `resize` default to what the model was trained with.
     """
 
@@ -110,7 +110,8 @@ class Detector:
         if _is_single(source):
             picture = expand(source)[0] if isinstance(source, str | os.PathLike) else source
             return self._detect(picture, self._filter(options))  # type: ignore[arg-type]
-        return list(self.stream(source, on_error=_raise, **options))
+        # A list's results must line up with it, so there a bad picture is an error. In a folder it is skipped.
+        return list(self.stream(source, log.warning if isinstance(source, str | os.PathLike) else _raise, **options))
 
     def stream(
         self,

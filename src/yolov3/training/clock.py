@@ -78,7 +78,6 @@ class Clock:
         has_time = (1 - progress) * 60 * self._settings.minutes > 2 * times.last_validation_seconds
         return is_affordable and has_time and (is_new_epoch if self._settings.patience else is_new_tenth)
 
-    def note_validation(self, progress: float, seconds: float) -> None:
-        self.times.validated_batches, self.times.validated_progress = self.times.batches, progress
+    def note_validation(self, seconds: float) -> None:
         self.times.seconds_validating += seconds
         self.times.last_validation_seconds = seconds

@@ -51,7 +51,7 @@ class Learner:
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self.network).requires_grad_(False) if settings.ema else self.network
         self._backbone = [block for index, block in self.network.blocks.items() if index < frozen_layers]
-        self._optimizers = make_optimizers(self.network, settings, self._dtype)
+        self._optimizers = make_optimizers(self.network, settings)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
         self.steps, self.rate = 0, 0.0

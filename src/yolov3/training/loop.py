@@ -98,8 +98,10 @@ class Run:
         if is_stale:
             log.info("Stopping early: %d validations brought no better model.", self._settings.patience)
         self._state.is_finished = progress >= 1 or is_stale
-        self._clock.note_validation(progress, self._clock.seconds - start)
+        times = self._clock.times
+        times.validated_batches, times.validated_progress = times.batches, progress
         self._save_checkpoint()
+        self._clock.note_validation(self._clock.seconds - start)
 
     def _mean_losses(self) -> dict[str, float]:
         """Of the steps since the last validation."""

@@ -23,23 +23,22 @@ def rate_factor(settings: Settings, progress: float) -> float:
     return warming * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
 
 
-def make_optimizers(network: Network, settings: Settings, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+def make_optimizers(network: Network, settings: Settings) -> list[torch.optim.Optimizer]:
     """Only kernels decay. Muon takes the hidden layers' full kernels, and leaves the rest to AdamW."""
     assert settings.lr is not None and settings.weight_decay is not None
-    is_hidden = {
-        x.conv.weight: x.norm is not None and x.conv.groups == 1 and x.conv.in_channels > 3
-        for x in network.blocks.values()
-    }
-    for_muon = {kernel for kernel, hidden in is_hidden.items() if hidden and settings.optimizer == "muon"}
+    for_muon: list[Tensor] = []
+    others: list[Tensor] = []
+    for block in network.blocks.values():
+        is_hidden = block.norm is not None and block.conv.groups == 1 and block.conv.in_channels > 3
+        (for_muon if is_hidden and settings.optimizer == "muon" else others).append(block.conv.weight)
     groups = [
-        {"params": [kernel for kernel in is_hidden if kernel not in for_muon], "weight_decay": settings.weight_decay},
+        {"params": others, "weight_decay": settings.weight_decay},
         {"params": [parameter for parameter in network.parameters() if parameter.ndim == 1], "weight_decay": 0},
     ]
     if settings.optimizer == "sgd":
         return [torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)]
     adamw = torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.99), fused=True)
-    kernels = [kernel for kernel in is_hidden if kernel in for_muon]
-    return [adamw, Muon(kernels, settings.lr, settings.momentum, settings.weight_decay, dtype)] if kernels else [adamw]
+    return [adamw, Muon(for_muon, settings.lr, settings.momentum, settings.weight_decay)] if for_muon else [adamw]
 
 
 class Muon(torch.optim.Optimizer):
@@ -51,11 +50,8 @@ class Muon(torch.optim.Optimizer):
 
     FILTERS = 64
 
-    def __init__(
-        self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
         super().__init__(kernels, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self._dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -67,21 +63,24 @@ class Muon(torch.optim.Optimizer):
                 ahead = kernel.grad.lerp_(average, group["momentum"]).permute(0, 2, 3, 1)  # as it lies in memory
                 rows = max(x for x in range(1, self.FILTERS + 1) if len(kernel) % x == 0)
                 blocks = ahead.reshape(len(kernel) // rows, rows, -1)
-                step = orthogonalised(blocks.to(self._dtype)).reshape(ahead.shape).permute(0, 3, 1, 2)
+                step = orthogonalised(blocks).reshape(ahead.shape).permute(0, 3, 1, 2)
                 size = 0.2 * math.sqrt(max(blocks.shape[1:]))  # as large as a typical AdamW step
                 kernel.mul_(1 - group["lr"] * group["weight_decay"]).add_(step, alpha=-group["lr"] * size)
 
 
 def orthogonalised(blocks: Tensor, steps: int = 5) -> Tensor:
-    """Newton-Schulz: push every singular value of each block towards 1. Only the small Gram matrix is iterated."""
-    gram = (blocks @ blocks.mT).float()
+    """Newton-Schulz: push every singular value of each block towards 1. Only the small Gram matrix is iterated.
+
+    That needs float32: in 16 bits, rounding gives it negative eigenvalues, which the iteration blows up.
+    """
+    gram = blocks @ blocks.mT
     scale = gram.norm(dim=(1, 2), keepdim=True) + 1e-30  # at least the largest eigenvalue
     identity = torch.eye(gram.shape[1], device=gram.device)
     gram, whitening = gram / scale + 1e-4 * identity, identity * scale.rsqrt()
-    for _ in range(steps):
+    for _ in range(steps):  # the polynomial is Keller Jordan's, chosen to lift small values fastest
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
         gram, whitening = factor @ gram @ factor, factor @ whitening
-    return whitening.to(blocks.dtype) @ blocks
+    return whitening @ blocks
 
 
 @torch.no_grad()

@@ -62,15 +62,14 @@ def starting_classifier(names: tuple[str, ...], settings: Settings) -> Start:
     source, is_trained = _source(settings, settings.cfg or "darknet53")
     net = Builder()
     net.layers += source.graph.layers[: backbone_layers(source.graph)]
-    pretrained = len(net.layers) * is_trained
+    pretrained_layers = len(net.layers) if is_trained else 0
     net.add(AvgPool())
     net.linear(len(names))
     graph, size = net.graph(), parse_size(settings.imgsz or 256)
     check_graph(graph, size)
-    weights = {
-        index: source.weights[index] if index < pretrained else x for index, x in _new_weights(graph, settings).items()
-    }
-    return Start(Model(graph, weights, names, size, "stretch"), pretrained)
+    weights = _new_weights(graph, settings)
+    weights |= {index: source.weights[index] for index in weights if index < pretrained_layers}
+    return Start(Model(graph, weights, names, size, "stretch"), pretrained_layers)
 
 
 def backbone_layers(graph: Graph) -> int:
