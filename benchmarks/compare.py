@@ -136,13 +136,11 @@ class Benchmark:
         yield f"Decoding and NMS: {share}; {times['0.001']:.1f} ms at conf 0.001, where nearly every box passes"
 
     def errors(self) -> Iterator[str]:
-        models = {"seeded YOLOv3": self.model} | {path.name: load_model(path) for path in self.options.backbones}
-        for name, model in models.items():
+        for name, model in {path.name: load_model(path) for path in self.options.backbones}.items():
             runners = {
                 precision: partial(Engine(model, precision).forward, self.batch) for precision in ("int16", "int8")
             }
             runners["PyTorch bfloat16"] = partial(Detector(model, precision="bf16").forward, self.batch)
-            runners["OpenVINO"] = peers.with_openvino(model, self.batch)
             runners["NNCF int8"] = peers.with_openvino(model, self.batch, self._calibration())
             exact = peers.with_pytorch(model, self.batch)()
             yield f"Error on {name}: " + ", ".join(f"{key} {error(run(), exact):.1e}" for key, run in runners.items())

@@ -1,6 +1,8 @@
 """The other runtimes, each set up at its best: folded weights, fixed shapes, and input converted beforehand."""
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -40,7 +42,10 @@ def with_openvino(model: Model, batch: np.ndarray, calibration: np.ndarray | Non
     network = _openvino_model(model, batch)
     if calibration is not None:
         pictures = nncf.Dataset(list(floats(calibration)[:, None]))
-        network = nncf.quantize(network, pictures, subset_size=len(calibration), preset=nncf.QuantizationPreset.MIXED)
+        with contextlib.redirect_stdout(sys.stderr):  # its progress bar
+            network = nncf.quantize(
+                network, pictures, subset_size=len(calibration), preset=nncf.QuantizationPreset.MIXED
+            )
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS, **config}
     request = openvino.Core().compile_model(network, "CPU", settings).create_infer_request()
     request.get_input_tensor().data[:] = floats(batch)

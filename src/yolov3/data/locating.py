@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from yolov3.data.records import LabelError, Reading
@@ -47,6 +48,7 @@ def existing(text: str, homes: Collection[Path], elsewhere: Collection[Path] = (
     return next((Path(os.path.normpath(path)) for path in candidates if os.path.exists(path)), None)  # noqa: PTH110
 
 
+@lru_cache(maxsize=4096)
 def closeness(folder: Path, near: Near) -> tuple[int, bool, int]:
     shared = (Counter(folder.parts) & Counter(near)).total()
     return shared, folder.parts == near, PREFERENCE.get(folder.name.lower(), 0)
@@ -99,9 +101,10 @@ class Finder:
             raise LabelError(
                 f"its picture, {name or stem}, was not found; put it beside the labels or in a folder near them"
             )
-        paths = [path for folder in folders for path in namesakes[folder]]
+        paths = [
+            path for folder in _best(folders, lambda folder: closeness(folder, near)) for path in namesakes[folder]
+        ]
         if len(paths) > 1:
-            paths = _best(paths, lambda path: closeness(path.parent, near))
             paths = _best(paths, lambda path: (path.name == name, path.stem == stem, -len(path.parts)))
         if len(paths) > 1:
             raise AmbiguityError(f"it could mean {paths[0]} or {paths[1]}; rename or move one of them")
@@ -133,8 +136,9 @@ class Finder:
 
 
 def _best(paths: list[Path], score: Callable[[Path], tuple]) -> list[Path]:
-    top = max(map(score, paths))
-    return [path for path in paths if score(path) == top]
+    scores = list(map(score, paths))
+    top = max(scores)
+    return [path for path, value in zip(paths, scores) if value == top]
 
 
 def _around(root: Path) -> Iterator[Iterable[Path]]:
