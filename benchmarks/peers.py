@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-os.environ["CI"] = "true"  # OpenVINO and NNCF otherwise send usage statistics
+# OpenVINO, NNCF and ONNX Runtime otherwise send usage statistics.
+os.environ["CI"] = "true"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import cv2
 import nncf

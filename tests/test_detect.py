@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 
@@ -176,6 +177,14 @@ def test_detecting_and_evaluating_import_no_pytorch(tmp_path, model_file):
     root = square_dataset(tmp_path / "data", 2)
     program = "import sys, yolov3; yolov3.evaluate(*sys.argv[1:3], out=sys.argv[3]); sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program, root, model_file, tmp_path / "out"]).returncode == 0
+
+
+def test_onnx_runtime_keeps_no_usage_records(tmp_path, model_file):
+    """Its telemetry begins by storing a device id under the home folder."""
+    plain = {key: value for key, value in os.environ.items() if key in ("PATH", "SYSTEMROOT")}
+    program = "import sys, yolov3; yolov3.Detector(sys.argv[1], backend='onnx')"
+    subprocess.run([sys.executable, "-c", program, model_file], env=plain | {"HOME": str(tmp_path)}, check=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_help_imports_nothing_heavy():

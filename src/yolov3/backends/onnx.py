@@ -1,5 +1,9 @@
 """Any model on ONNX Runtime."""
 
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it would otherwise report usage to its maker, from the import on
+
 import numpy as np
 import onnxruntime
 

@@ -58,7 +58,6 @@ class Finder:
     """Files by stem. Among namesakes, the one whose folders are most like the reference's is meant."""
 
     def __init__(self, files: Iterable[Path], root: Path) -> None:
-        self._root = root
         self._by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(dict)
         for folder, paths in itertools.groupby(files, lambda path: path.parent):
             for path in paths:

@@ -20,11 +20,10 @@ class CocoScores(NamedTuple):
 
 
 def coco_scores(predictions: Predictions, classes: int) -> CocoScores:
-    samples = list(predictions)
-    if len({type(sample.id) for sample in samples}) == 1 and samples[0].id is not None:
-        samples.sort(
-            key=lambda sample: sample.id or 0 if isinstance(sample.id, int) else str(sample.id)
-        )  # it breaks ties
+    # Equal scores are ranked by image id, as pycocotools ranks them.
+    samples = sorted(
+        predictions, key=lambda sample: (isinstance(sample.id, str), 0 if sample.id is None else sample.id)
+    )
     labels, found = [sample.unrepaired or sample.labels for sample in samples], [predictions[x] for x in samples]
     xyxy, class_id, kind, area = map(np.concatenate, zip(*labels))
     truth = COCO.from_arrays(

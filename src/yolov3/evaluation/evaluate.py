@@ -40,6 +40,8 @@ def evaluate(
     """
     if (model is None) == (results is None):
         raise Yolov3Error("give either a model or a results file to score")
+    if isinstance(model, Detector) and detector_options:
+        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(detector_options)} when you make it")
     dataset = open_dataset(data, need_images=results is None)
     dataset.report_problems()
     if split is None:

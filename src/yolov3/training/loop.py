@@ -73,7 +73,8 @@ class Run:
 
     def _begin(self) -> None:
         self._folder.write_settings(self._settings)
-        example = self._task.batch(self._clock.draw(0)[0][:16], Moment(0, epoch=20, progress=0.5))
+        midway = Moment(0, epoch=20, progress=0.5)  # where there are mosaics too
+        example = self._task.batch(self._clock.draw(0)[0][:16], midway)
         save_picture(contact_sheet(self._task.draw(example)), self._folder.path / "batch.jpg")
         self._save_checkpoint()
         self._clock.times.seconds_setting_up = self._clock.seconds

@@ -67,7 +67,7 @@ class RunFolder:
                 for key in (key for key in keys if key.startswith(prefix)):
                     points = [(row["epoch"], row[key]) for row in history if key in row]
                     axes.plot(*zip(*points), marker=".", label=key.rpartition("/")[2])
-                axes.set(title=title, xlabel="epoch", yscale="log" if prefix == "loss/" else "linear")
+                axes.set(title=title, xlabel="epoch", ylim=(0, None))
                 if axes.lines:
                     axes.legend()
             figure.savefig(self.path / "training.png")
