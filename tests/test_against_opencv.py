@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import REAL_MODELS, ROOT, calibrated, error, noise, photos
+from support import REAL_MODELS, ROOT, error, noise, photos
 
 from yolov3 import Detector, load_model, save_model
 from yolov3.boxes import xyxy_to_cxcywh
@@ -57,6 +57,4 @@ def test_every_cfg_with_seeded_weights(data, tmp_path, name):
 
 
 def test_the_darknet_files_that_we_write(tmp_path):
-    check(
-        calibrated(load_model("yolov3-tiny", allow_untrained=True), noise(160, 96, 4)), None, noise(160, 96), tmp_path
-    )
+    check(load_model("yolov3-tiny", allow_untrained=True), None, noise(160, 96), tmp_path)
