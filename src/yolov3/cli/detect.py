@@ -106,8 +106,8 @@ def _report(results: Iterable["Detections"], total: int, as_json: bool, conf: fl
     with progress_bar("Detecting", total) as update:
         for found in results:
             done, best = done + 1, max(best, found.best_score)
-            counts += found.counts()
-            summary = _listed(found.counts()) or f"nothing (best score {found.best_score:.2g})"
+            counts += (own_counts := found.counts())
+            summary = _listed(own_counts) or f"nothing (best score {found.best_score:.2g})"
             print(json.dumps(found.to_dict()) if as_json else plain(f"{found.source}: {summary}"), flush=True)
             update(advance=1)
     if done and not counts:

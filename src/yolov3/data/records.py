@@ -58,13 +58,14 @@ class Reading:
 
     def add_background(self, pictures: Iterable[tuple[Path, str | None]]) -> None:
         """Pictures, with their splits, that have no label file. Those whose labels we could not use are left out."""
-        troubled = {without_picture_suffix(x.file.stem) for x in self.problems if x.severity == "skipped"}
+        problems = () if self.format == "yolo" else self.problems  # YOLO labels are looked up from their pictures
+        troubled = {without_picture_suffix(x.file.stem) for x in problems if x.severity == "skipped"}
         own = {"voc": ".xml", "labelme": ".json", "yolo": ".txt"}
         for picture, split in pictures:
             others = (picture.with_suffix(suffix) for kind, suffix in own.items() if kind != self.format)
             if foreign := next((path for path in others if path.is_file()), None):
                 self.report("skipped", foreign, f"the other labels are {self.format}; save this one in that format too")
-            elif picture.stem not in troubled or self.format == "yolo":
+            elif picture.stem not in troubled:
                 self.records.append(Record(picture, picture, [], split))
 
     @contextmanager

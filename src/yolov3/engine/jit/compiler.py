@@ -80,10 +80,10 @@ def machine_code(kernel: Kernel) -> bytes:
     return machine.emit_object(optimized(kernel, machine))
 
 
-def target_machine(target: Target, triple: str | None = None) -> Any:
+def target_machine(target: Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    architecture = llvm.Target.from_triple(triple or llvm.get_process_triple())
+    architecture = llvm.Target.from_triple(llvm.get_process_triple())
     return architecture.create_target_machine(target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True)
 
 

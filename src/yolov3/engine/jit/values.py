@@ -57,9 +57,6 @@ class Value:
     def __abs__(self) -> "Value":
         return intrinsic("llvm.fabs", self)
 
-    def __invert__(self) -> "Value":
-        return Value(builder().not_(self.ir))
-
     def __bool__(self) -> bool:
         raise TypeError("this is not known until the kernel runs: use when() or select()")
 
@@ -113,9 +110,9 @@ class Pointer:
     def if_else(self, condition: Value, other: "Pointer") -> "Pointer":
         return Pointer(Value(builder().select(condition.ir, self.ir, other.ir)), self.element)
 
-    def prefetch(self, near: bool = False) -> None:
-        """Start fetching a cache line, into the first level if `near` and else the second. It cannot fault."""
-        read, level, data = (constant(flag, INT32) for flag in (0, 3 if near else 2, 1))
+    def prefetch(self) -> None:
+        """Start fetching a cache line into the second level. It cannot fault."""
+        read, level, data = (constant(flag, INT32) for flag in (0, 2, 1))
         call("llvm.prefetch.p0", ir.VoidType(), Value(self.ir), read, level, data)
 
 

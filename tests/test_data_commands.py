@@ -1,0 +1,72 @@
+"""`yolov3 data check`, `convert`, `split` and `anchors`."""
+
+import json
+
+import numpy as np
+from label_files import VOC_OBJECT, build, stems
+from PIL import Image
+from support import noise, save, square_dataset, voc_xml, write
+
+from yolov3 import open_dataset
+
+
+def test_check_finds_duplicates_and_damage_and_draws_a_report(cli, tmp_path):
+    root = square_dataset(tmp_path / "d", 3, names=("<b>", "猫 $x^$"))
+    photo = np.asarray(Image.fromarray(noise(8, 4)[0]).resize((128, 64), Image.Resampling.BICUBIC))
+    save(photo, root / "images/train/one.jpg", quality=95)
+    save(photo, root / "images/val/two.jpg", quality=80)
+    write(root / "images/val/cut.jpg", save(noise(128, 64)[0], tmp_path / "whole.jpg").read_bytes()[:2000])
+    before = {path: path.read_bytes() for path in root.rglob("*.*")}
+    done = cli("data", "check", "d", "--json", "--out", "report")
+    summary = json.loads(done.out)
+    cut, duplicate = summary["problems"]
+    assert (done.status, summary["format"], summary["splits"]["val"]["images"], summary["splits"]["val"]["boxes"]) == (
+        1,
+        "yolo",
+        4,
+        6,
+    )
+    assert (
+        cut["file"].endswith("cut.jpg") and duplicate["file"].endswith("two.jpg") and "one.jpg" in duplicate["message"]
+    )
+    page = (tmp_path / "report/report.html").read_text("utf-8")
+    assert "&lt;b&gt;" in page and "猫" in page and (tmp_path / "report/labels.jpg").exists()
+    assert before == {path: path.read_bytes() for path in root.rglob("*.*")}
+
+
+def test_conversions_round_trip(cli, tmp_path):
+    objects = [
+        VOC_OBJECT,
+        ("&lt;猫&gt; &amp; co", 1, 1, 128, 64),
+        ("no", 3.5, 2.25, 9, 9),
+        ("dog", 2, 2, 9, 9, "<difficult>1</difficult>"),
+    ]
+    files = {
+        f"{split}/same.{x}": voc_xml(objects) if x == "xml" else None
+        for split in ("train", "val")
+        for x in ("jpg", "xml")
+    }
+    first, source = open_dataset(build(tmp_path / "start", files | {"val/empty.png": None})), "start"
+    for step, format in enumerate(["coco", "voc", "coco", "yolo", "voc"]):
+        assert cli("data", "convert", source, "--format", format, "--out", f"step{step}").status == 0
+        source = f"step{step}"
+        copy, kept = open_dataset(tmp_path / source), 4 if step < 3 else 3
+        assert (copy.format, copy.names, list(copy.problems)) == (format, first.names, [])
+        for ours, theirs in zip(
+            *(sorted(x.split("all"), key=lambda x: len(x.labels.xyxy)) for x in (copy, first)), strict=True
+        ):
+            for a, b in zip(ours.labels[:3], theirs.labels):
+                np.testing.assert_allclose(a, b[:kept], atol=1e-3)
+    assert "not empty" in cli("data", "convert", "start", "--format", "voc", "--out", "start").err
+    assert "inside the dataset" in cli("data", "split", "start", "--out", "start/new").err
+
+
+def test_split_and_anchors_commands(cli, tmp_path):
+    square_dataset(tmp_path / "d", 10)
+    for out, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        assert cli("data", "split", "d", "--out", out, "--val", 0.25, "--test", 0.1, "--seed", seed).status == 0
+    a, b, c = (stems(open_dataset(tmp_path / name)) for name in "abc")
+    assert a == b != c and list(map(len, a.values())) == [13, 5, 2]
+    fit = json.loads(cli("data", "anchors", "d", "--imgsz", 256, "--json", "--out", "plots").out)
+    assert [32, 32] in fit["anchors"] and fit["mean_iou"] == 1 > fit["current"]["mean_iou"]
+    assert (tmp_path / "plots/anchors.png").exists()
