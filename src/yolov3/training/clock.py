@@ -10,7 +10,7 @@ from yolov3.training.settings import Settings
 from yolov3.training.task import Moment, Task
 
 VALIDATIONS = 10  # in a run, at least
-LONG_EPOCH = 500  # steps; such an epoch always ends with a validation
+LONG_EPOCH = 500  # steps; such an epoch ends with a validation, unless the run is timed
 MAX_VALIDATION_SHARE = 0.05  # of a timed run
 VALIDATION_COST = 0.12  # of training on a picture; a guess until one is timed
 COMPILING_SECONDS = REPORT_SECONDS = 3
