@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov3.errors import Yolov3Error
-from yolov3.graph import IMAGE, LEAKY_SLOPE, AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
+from yolov3.graph import LEAKY_SLOPE, AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
 from yolov3.model import BATCH_NORM_EPSILON, ConvWeights
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -63,9 +63,10 @@ class Network(nn.Module):
         self.last_reader = {source: index for index in range(len(graph.layers)) for source in graph.sources(index)}
         self.load_weights(weights or {})
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = {IMAGE: images}
-        for index in range(len(self.graph.layers)):
+    def forward(self, x: Tensor, first: int = 0) -> list[Tensor]:
+        """With `first`, `x` is the input of that layer, and those before it are skipped."""
+        maps = {first - 1: x}
+        for index in range(first, len(self.graph.layers)):
             maps[index] = self._layer(index, [maps[source] for source in self.graph.sources(index)])
             for source in set(self.graph.sources(index)):
                 if self.last_reader[source] == index and source not in self.outputs:

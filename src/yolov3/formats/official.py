@@ -1,4 +1,4 @@
-"""The official COCO weights, by name. Each is downloaded once, checked, and kept in the user's cache."""
+"""Weights by name: the official ones, and MobileNetV2. Each is downloaded once, checked, and kept in the cache."""
 
 import hashlib
 import logging
@@ -15,6 +15,7 @@ from yolov3.errors import ModelError
 from yolov3.files import cache_folder
 from yolov3.formats.cfg import Config
 from yolov3.formats.darknet import read_darknet
+from yolov3.formats.timm import read_mobilenet
 from yolov3.graph import Graph, Size
 from yolov3.model import Model
 from yolov3.terminal import progress_bar
@@ -26,7 +27,8 @@ TIMEOUT_SECONDS = 20
 class Release(NamedTuple):
     size: int
     sha256: str
-    mirrors: tuple[str, ...]  # folders that hold NAME.weights
+    mirrors: tuple[str, ...]  # folders that hold the file
+    file: str = "{name}.weights"
 
 
 AUTHOR = "https://data.pjreddie.com/files/", "https://pjreddie.com/media/files/"
@@ -45,10 +47,18 @@ RELEASES = {
     "yolov3-spp": Release(
         252_209_544, "87a1e8c85c763316f34e428f2295e1db9ed4abcec59dd9544f8052f50de327b4", (*AUTHOR, GITHUB)
     ),
+    "mobilenetv2": Release(
+        14_184_144,
+        "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
+        ("https://huggingface.co/timm/mobilenetv2_100.ra_in1k/resolve/main/",),
+        "model.safetensors",
+    ),
 }
 
 
 def official_model(name: str) -> Model:
+    if name == "mobilenetv2":
+        return read_mobilenet(_fetch(name))
     graph = ARCHITECTURES[name]()
     if name == "yolov3-tiny":  # trained with this mask, which the cfg lost later; the cfg's halves its accuracy
         graph = Graph((*graph.layers[:-1], replace(graph.heads[23], mask=(1, 2, 3))))
@@ -56,14 +66,16 @@ def official_model(name: str) -> Model:
 
 
 def _fetch(name: str) -> Path:
-    release, path = RELEASES[name], cache_folder() / "weights" / f"{name}.weights"
+    release = RELEASES[name]
+    file = release.file.format(name=name)
+    path = cache_folder() / "weights" / (name + Path(file).suffix)
     if _is_genuine(path, release):
         return path
     import pooch
 
     pooch.get_logger().setLevel(logging.ERROR)
     failures = [f"  {path}: it is there, but is not the official file"] * path.exists()
-    for url in (mirror + path.name for mirror in release.mirrors):
+    for url in (mirror + file for mirror in release.mirrors):
         log.warning("Downloading %s (%d MB)", url, release.size // 10**6)
         try:
             with progress_bar(path.name, release.size) as update:

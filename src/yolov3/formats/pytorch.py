@@ -12,9 +12,9 @@ import numpy as np
 from yolov3 import architectures
 from yolov3.errors import ModelError, require
 from yolov3.formats.cfg import Config
-from yolov3.formats.stored import Shapes, stored_weights
+from yolov3.formats.stored import stored_weights
 from yolov3.graph import Conv, Graph, Layer, MaxPool, Shortcut, Size, Yolo
-from yolov3.model import Model, numbered_names, weight_shapes
+from yolov3.model import ConvWeights, Model, numbered_names, weight_shapes
 from yolov3.validation import check_graph
 
 State = Mapping[str, np.ndarray]
@@ -42,12 +42,7 @@ def read_pth(path: Path, config: Config | None) -> Model:
     else:
         raise ModelError(f"{path} is not a checkpoint of bubbliiiing/yolo3-pytorch or eriklindernoren/PyTorch-YOLOv3")
     check_graph(config.graph, config.size)
-    keys = _match_keys(path, config.graph, modules, state)
-
-    def read(index: int, shapes: Shapes) -> State:
-        return {name: state[keys[index, name]] for name in shapes}
-
-    weights = dict(stored_weights(path, config.graph, read))
+    weights = module_weights(path, config.graph, modules, state)
     return Model(config.graph, weights, numbered_names(config.graph.classes), config.size, config.resize)
 
 
@@ -78,7 +73,8 @@ def _read_state(path: Path) -> State:
     }
 
 
-def _match_keys(path: Path, graph: Graph, modules: list[tuple[str, str]], state: State) -> dict[tuple[int, str], str]:
+def module_weights(path: Path, graph: Graph, modules: list[tuple[str, str]], state: State) -> dict[int, ConvWeights]:
+    """`modules` names each convolution of `graph` in `state`, and its batch norm."""
     convolutions = list(graph.convolutions())
     if len(convolutions) != (stored := sum(array.ndim == 4 for array in state.values())) or stored != len(modules):
         raise ModelError(f"{path} has {stored} convolutions, but its network needs {len(convolutions)}")
@@ -93,7 +89,7 @@ def _match_keys(path: Path, graph: Graph, modules: list[tuple[str, str]], state:
                 found = f"has shape {state[key].shape}" if key in state else "is missing"
                 raise ModelError(f"{path}: {key} {found}, but layer {index} needs {shape}; check the class count")
             keys[index, name] = key
-    return keys
+    return dict(stored_weights(path, graph, lambda index, shapes: {name: state[keys[index, name]] for name in shapes}))
 
 
 def _bubbliiiing_backbone(prefix: str) -> Iterator[tuple[str, str]]:

@@ -6,19 +6,24 @@ import math
 import platform
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from yolov3.cores import usable_cores
+from yolov3.engine import Engine
 from yolov3.engine.target import host_target
 from yolov3.errors import Yolov3Error
+from yolov3.graph import Graph
 from yolov3.model import ConvWeights, Model
 from yolov3.network import DTYPES, Network, find_device
 from yolov3.training.optimizers import make_optimizers, rate_factor, update_average
 from yolov3.training.settings import Settings
+from yolov3.training.starting import fixed_layers
 from yolov3.training.task import Task
+from yolov3.validation import parse_size
 
 
 def best_device() -> str:
@@ -50,8 +55,9 @@ class Learner:
         self.network = Network(model.graph, model.weights)
         self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self.network).requires_grad_(False) if settings.ema else self.network
-        self._backbone = [block for index, block in self.network.blocks.items() if index < frozen_layers]
-        self._optimizers = make_optimizers(self.network, settings)
+        self._backbone = {index: block for index, block in self.network.blocks.items() if index < frozen_layers}
+        self._fixed = fixed_layers(model.graph, settings.fixed_stride or 0, frozen_layers)
+        self._optimizers = make_optimizers(self.network, settings, frozen_layers)
         self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
         self.steps, self.rate = 0, 0.0
@@ -62,8 +68,8 @@ class Learner:
     def step(self, batches: Sequence[tuple[np.ndarray, ...]], progress: float) -> dict[str, float]:
         """Learn from `batches`. Returns the loss terms, or nothing for a step that was not finite."""
         settings = self._settings
-        for block in self._backbone:  # in eval mode, so that its batch-norm statistics stay too
-            is_learning = progress >= (settings.freeze or 0)
+        for index, block in self._backbone.items():  # in eval mode, so that its batch-norm statistics stay too
+            is_learning = index >= self._fixed and progress >= (settings.freeze or 0)
             block.train(is_learning).requires_grad_(is_learning)
         statistics = [buffer.clone() for buffer in self._statistics]
         terms: dict[str, Any] = defaultdict(float)
@@ -92,17 +98,27 @@ class Learner:
 
     def _backward(self, batch: tuple[np.ndarray, ...], share: float) -> dict[str, torch.Tensor]:
         pixels, *targets = (torch.from_numpy(array).to(self._device, non_blocking=True) for array in batch)
-        images = pixels.permute(0, 3, 1, 2) / 255
+        images = pixels.permute(0, 3, 1, 2)
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            outputs = self.network(images)
+            if self._fixed and self._device.type == "cpu":
+                features = torch.from_numpy(self._fixed_engine.forward(batch[0])[0])
+                outputs = self.network(features.permute(0, 3, 1, 2), self._fixed)
+            else:
+                outputs = self.network(images / 255)
         terms = {name: term * share for name, term in self._task.loss(outputs, images, targets).items()}
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
         return terms
 
+    @cached_property
+    def _fixed_engine(self) -> Engine:
+        """Layers that never learn need no gradients, so our own engine runs them, at over twice PyTorch's speed."""
+        graph = Graph(self.network.graph.layers[: self._fixed])
+        return Engine(Model(graph, self.network.weights(), (), parse_size(self._settings.imgsz or 0)), "fp32")
+
     def _update(self) -> None:
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = self.rate
+                group["lr"] = self.rate * group.get("share", 1)
             optimizer.step()
         if self._average is not self.network:
             update_average(self._average, self.network, self.steps)

@@ -1,7 +1,7 @@
 """The optimisers, and the learning rate over a run."""
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -23,22 +23,30 @@ def rate_factor(settings: Settings, progress: float) -> float:
     return warming * (FINAL_RATE + (1 - FINAL_RATE) * (1 + math.cos(math.pi * progress)) / 2)
 
 
-def make_optimizers(network: Network, settings: Settings) -> list[torch.optim.Optimizer]:
+def make_optimizers(network: Network, settings: Settings, backbone_layers: int) -> list[torch.optim.Optimizer]:
     """Only kernels decay. Muon takes the hidden layers' full kernels, and leaves the rest to AdamW."""
-    assert settings.lr is not None and settings.weight_decay is not None
-    for_muon: list[Tensor] = []
-    others: list[Tensor] = []
-    for block in network.blocks.values():
-        is_hidden = block.norm is not None and block.conv.groups == 1 and block.conv.in_channels > 3
-        (for_muon if is_hidden and settings.optimizer == "muon" else others).append(block.conv.weight)
-    groups = [
-        {"params": others, "weight_decay": settings.weight_decay},
-        {"params": [parameter for parameter in network.parameters() if parameter.ndim == 1], "weight_decay": 0},
-    ]
+    assert settings.lr is not None and settings.weight_decay is not None and settings.backbone_lr is not None
+    blocks_by_share = defaultdict(list)
+    for index, block in network.blocks.items():
+        blocks_by_share[settings.backbone_lr if index < backbone_layers else 1.0].append(block)
+    groups: list[dict[str, Any]] = []
+    muon_groups: list[dict[str, Any]] = []
+    for share, blocks in blocks_by_share.items():
+        for_muon: list[Tensor] = []
+        others: list[Tensor] = []
+        for block in blocks:
+            is_hidden = block.norm is not None and block.conv.groups == 1 and block.conv.in_channels > 3
+            (for_muon if is_hidden and settings.optimizer == "muon" else others).append(block.conv.weight)
+        vectors = [parameter for block in blocks for parameter in block.parameters() if parameter.ndim == 1]
+        groups += [
+            {"params": others, "weight_decay": settings.weight_decay, "share": share},
+            {"params": vectors, "weight_decay": 0, "share": share},
+        ]
+        muon_groups += [{"params": for_muon, "share": share}] * bool(for_muon)
     if settings.optimizer == "sgd":
         return [torch.optim.SGD(groups, settings.lr, settings.momentum, fused=True)]
     adamw = torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.99), fused=True)
-    return [adamw, Muon(for_muon, settings.lr, settings.momentum, settings.weight_decay)] if for_muon else [adamw]
+    return [adamw, Muon(muon_groups, settings.lr, settings.momentum, settings.weight_decay)] if muon_groups else [adamw]
 
 
 class Muon(torch.optim.Optimizer):
@@ -50,8 +58,8 @@ class Muon(torch.optim.Optimizer):
 
     FILTERS = 64
 
-    def __init__(self, kernels: Iterable[Tensor], lr: float, momentum: float, weight_decay: float) -> None:
-        super().__init__(kernels, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+    def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float, weight_decay: float) -> None:
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

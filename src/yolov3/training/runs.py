@@ -128,6 +128,8 @@ def _resolved(settings: Settings, model: Model, pictures: int, is_pretrained: bo
         "lr": LEARNING_RATES[settings.optimizer] * (PRETRAINED_RATE if is_pretrained else 1),
         "weight_decay": WEIGHT_DECAYS[settings.optimizer],
         "freeze": PRETRAINED_FREEZE if is_pretrained else 0.0,
+        "backbone_lr": 1.0,
+        "fixed_stride": 0,
     }
     precision: Any = best_precision(device) if settings.precision == "auto" else settings.precision
     left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}

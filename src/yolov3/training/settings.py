@@ -46,6 +46,8 @@ class Settings:
     warmup: float = _between(0, 1, 0.05)
     warmup_power: float = _between(1, 8, 1.0)
     freeze: float | None = _between(0, 1, None)  # the share for which the backbone stays as it is
+    backbone_lr: float | None = _between(0, 10, None)  # the backbone's rate, as a share of lr
+    fixed_stride: int | None = _between(0, 1024, None)  # pretrained layers up to this stride never learn
     clip: float = _between(0, 1e9, 10.0)  # the gradient's largest norm; 0 for none
     ema: bool = True
 

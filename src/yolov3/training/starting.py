@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolov3.anchors import anchor_fit, fit_anchors
-from yolov3.architectures import ARCHITECTURES, Builder
+from yolov3.architectures import ARCHITECTURES, Builder, mobilenet_backbone
 from yolov3.class_names import are_numbers, match_names
 from yolov3.data.dataset import Dataset
 from yolov3.data.sizes import input_sizes
@@ -72,12 +72,27 @@ def starting_classifier(names: tuple[str, ...], settings: Settings) -> Start:
     return Start(Model(graph, weights, names, size, "stretch"), pretrained_layers)
 
 
+def has_mobile_backbone(graph: Graph) -> bool:
+    backbone = mobilenet_backbone()
+    return _shared_layers(graph, backbone) == len(backbone.layers)
+
+
 def backbone_layers(graph: Graph) -> int:
     """The backbone ends with its last residual block or, without any, its widest convolution."""
+    if has_mobile_backbone(graph):
+        return len(mobilenet_backbone().layers)
     body = list(takewhile(lambda layer: not isinstance(layer, AvgPool), graph.layers[: min(graph.heads, default=None)]))
     blocks = [index for index, layer in enumerate(body) if isinstance(layer, Shortcut)]
     widths = [layer.filters if isinstance(layer, Conv) and layer.batch_norm else 0 for layer in body]
     return 1 + (blocks[-1] if blocks else widths.index(max(widths)))
+
+
+def fixed_layers(graph: Graph, stride: int, most: int) -> int:
+    """How many of the first layers work at `stride` or finer, and hand on nothing but the last one's output."""
+    count = len(list(takewhile(lambda own: own <= stride, graph.strides()[:most])))
+    while count and any(min(graph.sources(index)) < count - 1 for index in range(count, len(graph.layers))):
+        count -= 1
+    return count
 
 
 def _source(settings: Settings, default: str) -> tuple[Model, bool]:
