@@ -32,7 +32,8 @@ bench: .venv-bench/ready
 	touch $@
 
 .venv/dev: .venv/base
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,onnx,train]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,serve,train]"
+	$(BIN)/pip install --quiet --no-deps trackers  # which would bring a second OpenCV
 	touch $@
 
 # OpenCV 4 still reads Darknet files, which makes it the tests' independent oracle. It cannot live beside OpenCV 5.
@@ -43,5 +44,5 @@ bench: .venv-bench/ready
 
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[onnx,train]"
+	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[serve,train]" aiohttp psutil
 	touch $@

@@ -16,7 +16,7 @@ from seeded import photo_batch, seeded_model
 from timing import side_by_side
 
 from yolov3 import Detector, Model, load_model, save_model
-from yolov3.detection.detector import Filter
+from yolov3.detection.options import Options
 from yolov3.engine import Engine
 from yolov3.graph import Size
 from yolov3.images import find_images
@@ -129,7 +129,7 @@ class Benchmark:
         detector = Detector(self.model)
         heads, fit = [head[0] for head in detector.forward(self.batch)], detector.resizer.fit(self.model.size)
         runners = {
-            f"{conf}": partial(detector.postprocess, heads, fit, Filter(conf), self.batch[0]) for conf in (0.25, 0.001)
+            f"{conf}": partial(detector.postprocess, heads, fit, Options(conf), self.batch[0]) for conf in (0.25, 0.001)
         }
         times = side_by_side(runners | {"all": partial(detector, self.paths[0])})
         share = f"{times['0.25']:.2f} ms, {times['0.25'] / times['all']:.1%} of a detection"

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from yolov3.detection.detector import Detector as Detector
     from yolov3.errors import Yolov3Error as Yolov3Error
     from yolov3.evaluation.evaluate import evaluate as evaluate
+    from yolov3.exporting.export import export as export
     from yolov3.formats import load_model as load_model
     from yolov3.formats import save_model as save_model
     from yolov3.model import Model as Model
@@ -22,6 +23,7 @@ _HOMES = {
     "Model": "model",
     "Yolov3Error": "errors",
     "evaluate": "evaluation.evaluate",
+    "export": "exporting.export",
     "load_model": "formats",
     "open_dataset": "data.opening",
     "pretrain": "training.api",

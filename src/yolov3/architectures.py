@@ -201,4 +201,5 @@ ARCHITECTURES: dict[str, Callable[..., Graph]] = {
     "yolov3-tiny": yolov3_tiny,
     "yolov3-mobile": yolov3_mobile,
     "darknet53": darknet53_classifier,
+    "mobilenetv2": mobilenet_backbone,
 }

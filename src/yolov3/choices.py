@@ -5,5 +5,6 @@ from typing import Literal
 Resize = Literal["rect", "letterbox", "stretch"]
 BackendName = Literal["auto", "native", "torch", "onnx"]
 DatasetFormat = Literal["voc", "coco", "yolo"]
+ExportFormat = Literal["onnx", "darknet", "safetensors"]
 Recipe = Literal["modern", "paper"]
 Precision = Literal["auto", "int16", "int8", "fp32", "fp16", "bf16"]

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -18,6 +19,7 @@ from yolov3.images import read_picture
 log = logging.getLogger(__name__)
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]
+MAX_JPEG_SIDE = 65_500
 
 # Pillow's own font has only Latin letters. For other scripts, the first of these that is installed and has them.
 SYSTEM_FONTS = (
@@ -68,6 +70,13 @@ def draw_marks(picture: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     return picture
 
 
+def with_heatmap(pixels: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
+    """`heatmap`, from 0 to 1, laid over the dimmed picture. The square root brings out the weak responses."""
+    levels = cv2.resize((np.sqrt(heatmap) * 255).astype(np.uint8), pixels.shape[1::-1])
+    colours = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    return cv2.addWeighted(pixels, 0.45, colours, 0.75, 0)
+
+
 def preview(path: Path, side: int = 560) -> tuple[Image.Image, float]:
     """A picture scaled to `side` pixels along its longer side, and the scale."""
     pixels, size = read_picture(path, lambda size: max(size) // side)
@@ -91,7 +100,15 @@ def save_picture(picture: Image.Image, path: Path) -> None:
     if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
         raise Yolov3Error(f"cannot write a picture as {path.name}; end the name in .jpg or .png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(path, quality=92, compress_level=2)
+    write_picture(picture, path)
+
+
+def write_picture(picture: Image.Image, file: Path | BinaryIO, format: str | None = None) -> None:
+    picture.save(file, format, quality=92, compress_level=2)
+
+
+def picture_suffix(size: tuple[int, int]) -> str:
+    return ".jpg" if max(size) <= MAX_JPEG_SIDE else ".png"
 
 
 @lru_cache(maxsize=4096)

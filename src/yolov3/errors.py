@@ -18,6 +18,10 @@ class ImageError(Yolov3Error):
     """A picture that cannot be read."""
 
 
+class VideoError(ImageError):
+    """A video, a camera or a stream that cannot be read."""
+
+
 class DatasetError(Yolov3Error):
     """A dataset that cannot be used."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +75,11 @@ class Model:
     names: tuple[str, ...]
     size: Size
     resize: Resize = "rect"
+
+    def folded(self) -> "Model":
+        """The same function without batch norm."""
+        layers = tuple(replace(x, batch_norm=False) if isinstance(x, Conv) else x for x in self.graph.layers)
+        return replace(self, graph=Graph(layers), weights=LazyWeights(self.weights, lambda i: self.weights[i].folded()))
 
 
 def numbered_names(classes: int) -> tuple[str, ...]:

@@ -1,10 +1,10 @@
 """Work on several things at once, in order and in bounded memory."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,6 +19,24 @@ def submit(pool: ThreadPoolExecutor, function: Callable[[Item], Result], item: I
         return pool.submit(function, item).result
     except RuntimeError:
         return partial(function, item)
+
+
+class Shielded(Generic[Item]):
+    """Items whose source may fail. Whoever reads ahead sees only an end, and raises the error when its turn comes."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items = items
+        self._failure: Exception | None = None
+
+    def __iter__(self) -> Iterator[Item]:
+        try:
+            yield from self._items
+        except Exception as error:
+            self._failure = error
+
+    def raise_failure(self) -> None:
+        if self._failure:
+            raise self._failure
 
 
 def ordered_map(

@@ -1,10 +1,11 @@
 """A back end does one thing: pictures in, head outputs out."""
 
-from typing import Protocol, get_args
+from typing import Protocol, get_args, runtime_checkable
 
 import numpy as np
 
 from yolov3.choices import BackendName, Precision
+from yolov3.decoding import Sifted
 from yolov3.errors import Yolov3Error, check_choice, require
 from yolov3.model import Model
 
@@ -20,6 +21,14 @@ class Backend(Protocol):
 
         `sharing` is the number of threads that are calling side by side.
         """
+
+
+@runtime_checkable
+class Sifting(Protocol):
+    """A back end that can leave the unlikely predictions on its device."""
+
+    def sift(self, picture: np.ndarray, conf: float) -> list[Sifted] | None:
+        """For each head, at least the predictions whose objectness is above `conf`. None if they are too many."""
 
 
 def make_backend(
@@ -38,18 +47,16 @@ def make_backend(
         name = "native" if on_cpu and precision in ("auto", *PRECISIONS["native"]) else "torch"
     if precision not in ("auto", *PRECISIONS[name]):
         raise Yolov3Error(f"the {name} back end has {', '.join(PRECISIONS[name])}, but not {precision}")
-    if name != "torch" and not on_cpu:
+    if name == "native" and not on_cpu:
         raise Yolov3Error(f"the {name} back end runs on the CPU, not on device {device}")
     if name == "native":
         from yolov3.engine import Engine
 
         return Engine(model, "int16" if precision == "auto" else precision, threads)
     if name == "onnx":
-        for package in ("onnx", "onnxruntime"):
-            require(package, "onnx", "the onnx back end")
         from yolov3.backends.onnx import OnnxBackend
 
-        return OnnxBackend(model, threads)
+        return OnnxBackend(model, "cpu" if on_cpu else str(device), threads)
     require("torch", "train", "the torch back end")
     from yolov3.backends.torch import TorchBackend
 

@@ -1,6 +1,7 @@
 """Any model on ONNX Runtime."""
 
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it would otherwise report usage to its maker, from the import on
 
@@ -8,22 +9,37 @@ import numpy as np
 import onnxruntime
 
 from yolov3.cores import usable_cores
+from yolov3.errors import Yolov3Error, check_choice
 from yolov3.formats.onnx import to_onnx
 from yolov3.model import Model
 
 
+def open_session(source: bytes | Path, device: str = "cpu", threads: int | None = None) -> onnxruntime.InferenceSession:
+    """`device` is a provider's short name, such as cuda, tensorrt or coreml, perhaps with a number: cuda:1."""
+    name, _, number = (f"cuda:{device}" if device.isdecimal() else device.lower()).partition(":")
+    providers = {x.removesuffix("ExecutionProvider").lower(): x for x in onnxruntime.get_available_providers()}
+    providers.pop("azure", None)  # it runs nothing on this machine
+    check_choice("device for this build of ONNX Runtime:", name, providers)
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads or usable_cores()
+    chosen = providers[name], {"device_id": number} if number else {}
+    session = onnxruntime.InferenceSession(source, options, [chosen])
+    if providers[name] not in session.get_providers():  # it would carry on with the CPU
+        raise Yolov3Error(f"ONNX Runtime could not start on device {device}")
+    return session
+
+
+def onnx_input(batch: np.ndarray) -> dict[str, np.ndarray]:
+    return {"images": np.divide(batch.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")}
+
+
 class OnnxBackend:
-    description = "ONNX Runtime, fp32"
     streams = 2  # one picture is decoded while another is in the network
 
-    def __init__(self, model: Model, threads: int | None) -> None:
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or usable_cores()
-        self._session = onnxruntime.InferenceSession(
-            to_onnx(model).SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+    def __init__(self, model: Model, device: str, threads: int | None) -> None:
+        self._session = open_session(to_onnx(model).SerializeToString(), device, threads)
+        self.description = f"ONNX Runtime, fp32, {device}"
 
     def forward(self, batch: np.ndarray, sharing: int = 1) -> list[np.ndarray]:
-        images = np.divide(batch.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")
-        return [head.transpose(0, 2, 3, 1) for head in self._session.run(None, {"images": images})]
+        return [head.transpose(0, 2, 3, 1) for head in self._session.run(None, onnx_input(batch))]

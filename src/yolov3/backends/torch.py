@@ -1,13 +1,11 @@
 """Any model on PyTorch."""
 
 import threading
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 from yolov3.choices import Precision
-from yolov3.graph import Conv, Graph
 from yolov3.model import Model
 from yolov3.network import DTYPES, Network, find_device
 
@@ -22,8 +20,8 @@ class TorchBackend:
         if threads:
             torch.set_num_threads(threads)
         self._dtype, self.description = DTYPES[precision], f"PyTorch, {precision}, {self._device}"
-        graph = Graph(tuple(replace(x, batch_norm=False) if isinstance(x, Conv) else x for x in model.graph.layers))
-        self._network = Network(graph, {index: weights.folded() for index, weights in model.weights.items()}).eval()
+        folded = model.folded()
+        self._network = Network(folded.graph, folded.weights).eval()
         self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, batch: np.ndarray, sharing: int = 1) -> list[np.ndarray]:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     data: options.Data,
-    model: Annotated[str | None, Option("--model", "-m", metavar="M", help=options.MODEL_HELP)] = None,
+    model: options.Model = None,
     results: Annotated[Path | None, Option(help="Score this COCO results file instead of a model.")] = None,
     split: Annotated[str | None, Option(help="train, val, test, train+val or all. Default: val.")] = None,
     classes: options.Classes = None,
@@ -28,6 +28,8 @@ def evaluate(
     conf: options.Conf = 0.001,
     iou: options.Iou = 0.45,
     max_det: options.MaxDet = 300,
+    tile: options.Tile = False,
+    tile_size: options.TileSize = None,
     backend: options.Backend = "auto",
     precision: options.Precision = "auto",
     device: options.Device = None,
@@ -43,7 +45,7 @@ def evaluate(
     scores = evaluate(
         dataset, model, results=results, split=split, classes=options.listed(classes), conf=conf, iou=iou,
         max_det=max_det, progress=True, cfg=cfg, names=names, anchors=anchors, imgsz=imgsz, resize=resize,
-        backend=backend, precision=precision, device=device, threads=threads,
+        backend=backend, precision=precision, device=device, threads=threads, tile=tile_size or tile,
     )  # fmt: skip
     print_scores(scores, as_json)
     if out or not as_json:

@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
+from yolov3 import bundled
 from yolov3.cli import options
 from yolov3.terminal import plain, print_table
 
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def info(
-    model: options.AnyModel,
+    model: options.AnyModel = bundled.MODEL_NAME,
     cfg: options.Cfg = None,
     names: options.Names = None,
     imgsz: options.Imgsz = None,

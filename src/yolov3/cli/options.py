@@ -7,11 +7,13 @@ from typer import Argument, Option
 
 from yolov3 import choices
 
-MODEL_HELP = "A .weights, .pth or .safetensors file; or yolov3, yolov3-tiny or yolov3-spp, which download once."
-Model = Annotated[str, Option("--model", "-m", metavar="M", help=MODEL_HELP)]
+MODEL_HELP = (
+    "A .weights, .pth, .safetensors or .onnx file; or yolov3, yolov3-tiny or yolov3-spp, which download once. "
+    "Default: yolov3-mobile, which is built in."
+)
+Model = Annotated[str | None, Option("--model", "-m", metavar="M", help=MODEL_HELP)]
 AnyModel = Annotated[
-    str,
-    Option("--model", "-m", metavar="M", help="A model file, a cfg, or yolov3, yolov3-tiny, yolov3-spp or darknet53."),
+    str, Option("--model", "-m", metavar="M", help="A model file, a cfg, or a name such as yolov3 or darknet53.")
 ]
 Cfg = Annotated[Path | None, Option(help="The Darknet cfg. Default: the one beside the weights.")]
 Names = Annotated[Path | None, Option(help="A file with one class name on each line.")]
@@ -25,6 +27,8 @@ Threads = Annotated[int | None, Option(metavar="N", help="Default: one for each 
 Conf = Annotated[float, Option(help="The least score of a box.")]
 Iou = Annotated[float, Option(help="The most that two boxes of one class may overlap.")]
 MaxDet = Annotated[int, Option(help="The most boxes in one picture.")]
+Tile = Annotated[bool, Option("--tile", help="Also look at overlapping tiles, for small objects in a large picture.")]
+TileSize = Annotated[int | None, Option(metavar="PIXELS", help="The finest tiles' size. Default: the network's input.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
 Classes = Annotated[str | None, Option(metavar="NAME,...", help="Only these classes, by name or number.")]
 Data = Annotated[Path, Argument(help="A dataset's folder, or its data.yaml, .data, COCO JSON or list file.")]

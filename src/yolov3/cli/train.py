@@ -13,7 +13,7 @@ from yolov3.cli.evaluate import print_scores
 from yolov3.errors import Interrupted, Yolov3Error
 
 log = logging.getLogger(__name__)
-START = "What to start from: a detector, a backbone, a cfg, or a name. Default: yolov3-tiny from scratch."
+START = "What to start from: a detector, a backbone, a cfg, or a name. Default: yolov3-mobile."
 
 
 def train(

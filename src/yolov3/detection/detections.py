@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from yolov3.drawing import draw_detections, save_picture
+from yolov3.drawing import draw_detections, save_picture, with_heatmap
+from yolov3.errors import Yolov3Error
 from yolov3.files import PathLike
 from yolov3.graph import Size
 from yolov3.images import ImageLike, read_picture
+from yolov3.video import Clip
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +27,18 @@ class Detections:
     class_id: np.ndarray  # int64 [N]
     names: tuple[str, ...] = field(repr=False)  # of all the model's classes
     size: Size
-    image: ImageLike = field(repr=False)  # as it was given
+    image: ImageLike = field(repr=False)  # as it was given, or a frame's RGB pixels
     best_score: float  # in the whole picture, even if it did not reach the threshold
-    frame: int = 0
+    frame: int = 0  # its number in a video
+    seconds: float = 0  # and its time
+    clip: Clip | None = field(default=None, repr=False)
+    heatmap: np.ndarray | None = field(default=None, repr=False)  # objectness, over the picture at a lower resolution
 
     @property
     def source(self) -> str | None:
-        """The picture's path, if it came from a file."""
+        """The path of the picture or the video, or a stream's URL without its password."""
+        if self.clip:
+            return str(self.clip.source)
         return os.fspath(self.image) if isinstance(self.image, str | os.PathLike) else None
 
     @property
@@ -59,11 +66,24 @@ class Detections:
         return Counter(self.labels)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"source": self.source, "frame": self.frame, **self.size._asdict(), "detections": list(self)}
+        place = {"source": self.source, "frame": self.frame} | (
+            {"seconds": round(self.seconds, 6)} if self.clip else {}
+        )
+        return {**place, **self.size._asdict(), "detections": list(self)}
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, for that library's zones and annotators and the trackers that take it."""
+        try:
+            import supervision
+        except ImportError:
+            raise Yolov3Error("to_supervision needs supervision: pip install supervision") from None
+        names: Any = {"class_name": np.array(self.labels, str)}
+        return supervision.Detections(self.xyxy.copy(), None, self.confidence.copy(), self.class_id.copy(), data=names)
 
     def draw(self, pixels: np.ndarray | None = None) -> Image.Image:
         """The picture with the boxes on it. Give its `pixels` to save reading it again."""
-        picture = Image.fromarray(read_picture(self.image).pixels if pixels is None else pixels)
+        pixels = read_picture(self.image).pixels if pixels is None else pixels
+        picture = Image.fromarray(pixels if self.heatmap is None else with_heatmap(pixels, self.heatmap))
         return draw_detections(picture, self.xyxy, self.class_id, self.names, self.confidence)
 
     def save(self, path: PathLike) -> None:

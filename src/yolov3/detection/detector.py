@@ -1,88 +1,49 @@
 """The detector: resize, run the network, decode, suppress."""
 
-import io
 import itertools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypedDict, Unpack, get_args
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Unpack, get_args
 
 import numpy as np
-from PIL import Image
 
-from yolov3.backends import make_backend
+from yolov3.backends import Sifting, make_backend
 from yolov3.boxes import area
 from yolov3.choices import BackendName, Precision, Resize
-from yolov3.class_names import match_names
-from yolov3.detection.candidates import MAX_CANDIDATES, Decoder
+from yolov3.decoding import Head
+from yolov3.detection.candidates import MAX_CANDIDATES, Candidates, Decoder
 from yolov3.detection.detections import Detections
+from yolov3.detection.heatmap import add_tile, blank_map, objectness_map
 from yolov3.detection.nms import nms
-from yolov3.detection.sources import expand, is_collection
-from yolov3.errors import ImageError, ModelError, Yolov3Error, check_choice
+from yolov3.detection.options import OptionKeywords, Options
+from yolov3.detection.sources import OnError, Source, each_input, is_single, is_video, open_video
+from yolov3.detection.tiles import merge_tiles, tile_windows, whole_boxes
+from yolov3.errors import ImageError, ModelError, VideoError, Yolov3Error, check_choice
 from yolov3.files import PathLike
 from yolov3.formats import ModelLike, Names, load_model
 from yolov3.graph import Size
 from yolov3.images import ImageLike, read_picture
-from yolov3.parallel import ordered_map
+from yolov3.parallel import Shielded, ordered_map
 from yolov3.resizing import Fit, Resizer
 from yolov3.validation import SizeLike, check_size
+from yolov3.video import Frame
 
 log = logging.getLogger(__name__)
-OnError = Callable[[ImageError], object]
-Classes = str | int | Sequence[str | int]
-
-
-class FilterOptions(TypedDict, total=False):
-    conf: float
-    iou: float
-    classes: Classes | None
-    max_det: int
-    nms: bool
-
-
-@dataclass(frozen=True)
-class Filter:
-    """Which boxes to keep."""
-
-    conf: float = 0.25  # the least score
-    iou: float = 0.45  # the most that two boxes of a class may overlap
-    classes: Classes | None = None  # names or numbers; all if None
-    max_det: int = 300
-    nms: bool = True
-
-    def __post_init__(self) -> None:
-        for name, value in {"conf": self.conf, "iou": self.iou}.items():
-            if not 0 <= value <= 1:
-                raise Yolov3Error(f"{name} is a fraction from 0 to 1, not {value}")
-        if self.max_det < 1:
-            raise Yolov3Error(f"max_det must be at least 1, not {self.max_det}")
-
-    def class_ids(self, names: Sequence[str]) -> np.ndarray | None:
-        if self.classes is None:
-            return None
-        wanted = [self.classes] if isinstance(self.classes, str | int | np.integer) else self.classes
-        ids = []
-        for item in wanted:
-            found = match_names([item], names)[0] if isinstance(item, str) else None
-            if found is None and not (str(item).isdecimal() and int(item) < len(names)):
-                check_choice("class", str(item), names)
-            ids.append(int(item) if found is None else found)
-        if not ids:
-            raise Yolov3Error("the list of classes is empty; leave it out to detect them all")
-        return np.unique(ids)
 
 
 class Detector:
     """Finds objects in pictures. One detector may be called from any number of threads.
 
-    `model` is a model file or an official name; `cfg`, `names` and `anchors` add what a file does not say.
+    `model` is a model file or a known name, by default yolov3-mobile.
+    `cfg`, `names` and `anchors` add what a file does not say.
     `imgsz` is 416 or (width, height). It and `resize` default to what the model was trained with.
     """
 
     def __init__(
         self,
-        model: ModelLike,
+        model: ModelLike | None = None,
         cfg: PathLike | None = None,
         names: Names | None = None,
         *,
@@ -101,41 +62,43 @@ class Detector:
         self.resizer = Resizer.of(self.model)
         self.backend = make_backend(self.model, backend, precision, device, threads)
         self._decoder, self._checked_sizes = Decoder(loaded.graph), {size}
+        self._sift = self.backend.sift if isinstance(self.backend, Sifting) else None
+        self._callers: list[None] = []  # one for each picture under way; a list needs no lock
 
-    def __call__(self, source: ImageLike | Iterable[ImageLike], **options: Unpack[FilterOptions]) -> Any:
+    def __call__(self, source: ImageLike | Iterable[ImageLike], **options: Unpack[OptionKeywords]) -> Any:
         """`Detections` for a path, a PIL image or an RGB array; a list of them for a list, a folder or a pattern.
 
-        The options are conf=0.25, iou=0.45, classes=None, max_det=300 and nms=True.
+        The options are conf=0.25, iou=0.45, classes=None, max_det=300, nms=True, tile=False and heatmap=False.
         """
-        if _is_single(source):
-            picture = expand(source)[0] if isinstance(source, str | os.PathLike) else source
-            return self._detect(picture, self._filter(options))  # type: ignore[arg-type]
+        checked = self.options(**options)
         # A list's results must line up with it, so there a bad picture is an error. In a folder it is skipped.
-        return list(self.stream(source, log.warning if isinstance(source, str | os.PathLike) else _raise, **options))
+        on_error = log.warning if isinstance(source, str | os.PathLike) else _raise
+        pictures = map(_refuse_video, each_input(source, on_error, with_videos=False))
+        if is_single(source):
+            return self._detect(next(pictures), checked)
+        return list(self._detect_each(pictures, checked, on_error))
 
     def stream(
         self,
-        source: ImageLike | Iterable[ImageLike],
-        on_error: OnError = log.warning,
-        **options: Unpack[FilterOptions],
-    ) -> Iterator[Detections]:
-        """Detections for each picture in turn, in flat memory. One that cannot be read goes to `on_error`."""
-        return self._stream(_pictures(source, on_error), self._filter(options), on_error)
+        source: Source | Iterable[Source],
+        on_error: OnError | None = None,
+        reconnect: float = 60,
+        **options: Unpack[OptionKeywords],
+    ) -> Generator[Detections, None, None]:
+        """Detections for each picture or frame in turn, in flat memory. `source` may be a video, a URL or a camera.
 
-    def _stream(self, pictures: Iterator[ImageLike], keep: Filter, on_error: OnError) -> Iterator[Detections]:
-        first = list(itertools.islice(pictures, self.backend.streams))
+        What cannot be read goes to `on_error`, which by default logs it, or raises it for a lone video. A live source
+        gives its newest frame each time, and is given up when it has been lost for `reconnect` seconds.
+        """
+        return self._stream(source, self.options(**options), on_error, reconnect)
 
-        def detect(picture: ImageLike) -> Detections | ImageError:
-            try:
-                return self._detect(picture, keep, sharing=len(first))
-            except ImageError as error:
-                return error
-
-        for result in ordered_map(detect, itertools.chain(first, pictures), max(len(first), 1)):
-            if isinstance(result, ImageError):
-                on_error(result)
-            else:
-                yield result
+    def options(self, **options: Unpack[OptionKeywords]) -> Options:
+        """The options, once they are known to suit this model."""
+        if not self.model.graph.heads:
+            raise ModelError("this model is a backbone or a classifier: it has no [yolo] heads to detect with")
+        checked = Options(**options)
+        checked.class_ids(self.names)
+        return checked
 
     def forward(self, batch: np.ndarray) -> list[np.ndarray]:
         """The network alone: uint8 RGB [N, H, W, 3] to float32 [N, H / stride, W / stride, channels] for each head."""
@@ -147,52 +110,97 @@ class Detector:
             self._checked_sizes.add(size)
         return self.backend.forward(np.ascontiguousarray(batch))
 
-    def _filter(self, options: FilterOptions) -> Filter:
-        if not self.model.graph.heads:
-            raise ModelError("this model is a backbone or a classifier: it has no [yolo] heads to detect with")
-        keep = Filter(**options)
-        keep.class_ids(self.names)
-        return keep
-
-    def _detect(self, image: ImageLike, keep: Filter, sharing: int = 1) -> Detections:
-        pixels, size = read_picture(image, self.resizer.reduction)
-        fit = self.resizer.fit(size)
-        outputs = self.backend.forward(fit.apply(pixels)[None], sharing)
-        return self.postprocess([output[0] for output in outputs], fit, keep, image)
-
-    def postprocess(self, outputs: Sequence[np.ndarray], fit: Fit, keep: Filter, image: ImageLike) -> Detections:
+    def postprocess(self, heads: Sequence[Head], fit: Fit, options: Options, image: ImageLike) -> Detections:
         """One picture's head outputs to its detections."""
-        classes = keep.class_ids(self.names)
-        found = self._decoder.candidates(outputs, keep.conf, classes, max(MAX_CANDIDATES, 10 * keep.max_det))
-        best = float(found.confidence[0]) if len(found.confidence) else self._decoder.best_score(outputs, classes)
-        found = found.take(nms(found.xyxy, found.class_id, keep.iou, keep.max_det) if keep.nms else slice(keep.max_det))
+        classes, limit = options.class_ids(self.names), options.max_det
+        found = self._decoder.candidates(heads, options.conf, classes, max(MAX_CANDIDATES, 10 * limit))
+        best = float(found.confidence[0]) if len(found.confidence) else self._decoder.best_score(heads, classes)
+        found = found.take(nms(found.xyxy, found.class_id, options.iou, limit) if options.nms else slice(limit))
         found = found._replace(xyxy=fit.to_picture(found.xyxy))
         found = found.take(area(found.xyxy) > 0)  # not wholly in the padding
         return Detections(*found, self.names, fit.picture, image, best)
 
+    def _stream(
+        self, source: Any, options: Options, on_error: OnError | None, reconnect: float
+    ) -> Generator[Detections, None, None]:
+        skip = on_error or log.warning
+        for are_videos, inputs in itertools.groupby(each_input(source, skip), is_video):
+            if not are_videos:
+                yield from self._detect_each(inputs, options, skip)
+                continue
+            for video in inputs:
+                try:
+                    frames, is_live = open_video(video, reconnect)
+                    if is_live:  # working ahead would only make each frame older
+                        yield from (self._detect(frame, options) for frame in frames)
+                    else:
+                        yield from self._detect_each(frames, options, skip)
+                except VideoError as error:
+                    (on_error or (_raise if is_single(source) else skip))(error)
 
-def _is_single(source: object) -> bool:
-    if isinstance(source, str | os.PathLike):
-        return not is_collection(source)
-    if isinstance(source, np.ndarray):
-        return source.ndim != 4
-    return isinstance(source, bytes | io.IOBase) or hasattr(source, "shape") or not isinstance(source, Iterable)
+    def _detect_each(
+        self, images: Iterable[ImageLike | Frame], options: Options, on_error: OnError
+    ) -> Iterator[Detections]:
+        # A lone picture gets every core, and so do the tiles of each picture.
+        rest = iter(shielded := Shielded(images))
+        first = list(itertools.islice(rest, 1 if options.tile else self.backend.streams))
+        workers = max(len(first), 1)
 
-
-def _pictures(source: Any, on_error: OnError) -> Iterator[ImageLike]:
-    if isinstance(source, str | os.PathLike):
-        yield from expand(source)
-    elif _is_single(source):
-        yield source
-    else:
-        # Pictures are taken ahead of their turn, and meanwhile a camera or an animation may refill the same one.
-        is_borrowed = not isinstance(source, list | tuple | np.ndarray)
-        for item in source:
+        def detect(image: ImageLike | Frame) -> Detections | ImageError:
             try:
-                is_reused = is_borrowed and isinstance(item, np.ndarray | Image.Image)
-                yield from _pictures(read_picture(item).pixels.copy() if is_reused else item, on_error)
+                return self._detect(image, options, workers)
             except ImageError as error:
-                on_error(error)
+                return error
+
+        for result in ordered_map(detect, itertools.chain(first, rest), workers):
+            if isinstance(result, ImageError):
+                on_error(result)
+            else:
+                yield result
+        shielded.raise_failure()
+
+    def _detect(self, image: ImageLike | Frame, options: Options, workers: int = 1) -> Detections:
+        if isinstance(image, Frame):
+            found = self._detect(image.pixels, options, workers)
+            return replace(found, frame=image.number, seconds=image.seconds, clip=image.clip)
+        if options.tile:
+            return self._detect_tiles(image, options)
+        self._callers.append(None)
+        try:
+            pixels, size = read_picture(image, self.resizer.reduction)
+            fit = self.resizer.fit(size)
+            callers = 1 << (len(self._callers) - 1).bit_length()  # rounded up, as each count has its own plan
+            return self._look(fit.apply(pixels), fit, options, image, max(workers, callers))
+        finally:
+            self._callers.pop()
+
+    def _look(self, canvas: np.ndarray, fit: Fit, options: Options, image: ImageLike, sharing: int) -> Detections:
+        if self._sift and not options.heatmap and (sifted := self._sift(canvas, options.conf)):
+            return self.postprocess(sifted, fit, options, image)
+        heads = [output[0] for output in self.backend.forward(canvas[None], sharing)]
+        found = self.postprocess(heads, fit, options, image)
+        return replace(found, heatmap=objectness_map(heads, fit, len(self.names))) if options.heatmap else found
+
+    def _detect_tiles(self, image: ImageLike, options: Options) -> Detections:
+        pixels, size = read_picture(image)
+        scale = 1 if options.tile is True else options.tile / max(self.model.size)
+        windows = tile_windows(size, Size(*(max(round(side * scale), 1) for side in self.model.size)))
+        untiled, heatmap = replace(options, tile=False), blank_map(size) if options.heatmap else None
+        parts, best = [], 0.0
+        views = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
+        for window, found in zip(windows, self._detect_each(views, untiled, _raise)):
+            parts.append(whole_boxes(Candidates(found.xyxy, found.confidence, found.class_id), window, size))
+            best = max(best, found.best_score if len(parts[-1].xyxy) or not len(found) else 0)
+            if heatmap is not None and found.heatmap is not None:
+                add_tile(heatmap, found.heatmap, window)
+        merged = merge_tiles(parts, options.iou if options.nms else 1)
+        return Detections(*merged, self.names, size, image, best, heatmap=heatmap)
+
+
+def _refuse_video(item: Any) -> ImageLike:
+    if is_video(item):
+        raise Yolov3Error(f"{item} is a video; go through its frames with detector.stream(...)")
+    return item
 
 
 def _raise(error: ImageError) -> None:

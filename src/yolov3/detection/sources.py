@@ -1,31 +1,99 @@
-"""What a path or a pattern stands for."""
+"""What a source stands for: pictures, videos, a camera or a stream."""
 
 import glob
-from pathlib import Path
+import io
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
 
+import numpy as np
+from PIL import Image
+
+from yolov3 import images, video
 from yolov3.errors import ImageError
-from yolov3.files import PathLike
-from yolov3.images import SUFFIXES, find_images
+from yolov3.files import PathLike, walk_files
+from yolov3.images import ImageLike, read_picture
+from yolov3.video import Address, Frame
+
+Source = ImageLike | int | Address
+OnError = Callable[[ImageError], object]
 
 
 def is_collection(source: PathLike) -> bool:
     """A folder or a pattern. A file that really has brackets in its name is a file."""
     path = Path(source).expanduser()
-    return path.is_dir() or (glob.escape(str(path)) != str(path) and not path.exists())
+    return "://" not in str(source) and (path.is_dir() or (glob.escape(str(path)) != str(path) and not path.exists()))
 
 
-def expand(source: PathLike) -> list[Path]:
-    path = Path(source).expanduser()
-    if "://" in str(source):
-        raise ImageError(f"{source} is a URL; download the picture and give its path")
+def is_single(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return not is_collection(source)
+    if isinstance(source, np.ndarray):
+        return source.ndim != 4
+    return isinstance(source, bytes | io.IOBase) or hasattr(source, "shape") or not isinstance(source, Iterable)
+
+
+def is_video(source: object) -> bool:
+    return isinstance(source, Address) or (isinstance(source, Path) and source.suffix.lower() in video.SUFFIXES)
+
+
+def expand(source: PathLike | int, with_videos: bool = True) -> list[Path | Address]:
+    """`with_videos` says whether those in a folder count."""
+    path = Path(text := str(source)).expanduser()
+    if "://" in text:
+        return [_stream_address(text)]
+    if (
+        isinstance(source, int)
+        or re.fullmatch(r"/dev/(video\d+|v4l/.+)", text)
+        or (text.isdecimal() and not path.exists())
+    ):
+        return [Address(text)]
     if not is_collection(path):
         if not path.exists():
             raise ImageError(f"there is no file or folder {source}")
         return [path]
-    found = []
     # Path.glob takes no absolute patterns.
-    for match in [path] if path.is_dir() else map(Path, sorted(glob.glob(str(path), recursive=True))):  # noqa: PTH207
-        found += find_images(match) if match.is_dir() else [match] * (match.suffix.lower() in SUFFIXES)
+    matches = [path] if path.is_dir() else map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    files = (file for match in matches for file in (walk_files(match) if match.is_dir() else [match]))
+    suffixes = images.SUFFIXES | video.SUFFIXES if with_videos else images.SUFFIXES
+    found: list[Path | Address] = [file for file in dict.fromkeys(files) if file.suffix.lower() in suffixes]
     if not found:
-        raise ImageError(f"no pictures {'in' if path.is_dir() else 'match'} {source}")
-    return list(dict.fromkeys(found))
+        raise ImageError(f"no pictures {'or videos ' * with_videos}{'in' if path.is_dir() else 'match'} {source}")
+    return found
+
+
+def each_input(source: Any, on_error: OnError, with_videos: bool = True) -> Iterator[Any]:
+    """The pictures and videos in `source`, which may be one, a folder, a pattern, or any iterable of those."""
+    if isinstance(source, str | os.PathLike | int):
+        yield from expand(source, with_videos)
+    elif is_single(source):
+        yield source
+    else:
+        # Pictures are taken ahead of their turn, and meanwhile a camera or an animation may refill the same one.
+        is_borrowed = not isinstance(source, list | tuple | np.ndarray)
+        for item in source:
+            try:
+                is_reused = is_borrowed and isinstance(item, np.ndarray | Image.Image)
+                yield from each_input(read_picture(item).pixels.copy() if is_reused else item, on_error, with_videos)
+            except ImageError as error:
+                on_error(error)
+
+
+def open_video(source: Path | Address, reconnect: float) -> tuple[Iterable[Frame], bool]:
+    """Its frames, and whether it is live."""
+    from yolov3.video.live import Feed  # FFmpeg takes a tenth of a second to load
+    from yolov3.video.reading import Video
+
+    opened = Video(source)
+    return Feed(opened, reconnect) if opened.is_live else opened, opened.is_live
+
+
+def _stream_address(url: str) -> Address:
+    address, scheme = Address(url), url.partition("://")[0].lower()
+    if PurePosixPath(str(address)).suffix.lower() in images.SUFFIXES:
+        raise ImageError(f"{address} is a URL; download the picture and give its path")
+    if scheme not in video.SCHEMES:
+        raise ImageError(f"cannot open {address}: a stream's URL begins with {', '.join(video.SCHEMES)}")
+    return address

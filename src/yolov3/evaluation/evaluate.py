@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from yolov3 import bundled
 from yolov3.data.dataset import Dataset, Sample
 from yolov3.data.opening import DatasetLike, open_dataset
-from yolov3.detection.detector import Classes, Detector, Filter, FilterOptions
+from yolov3.detection.detector import Detector
+from yolov3.detection.options import Classes, OptionKeywords, Options
 from yolov3.errors import DatasetError, Yolov3Error
 from yolov3.evaluation.predictions import match_classes, predict, read_results, write_results
 from yolov3.evaluation.scoring import Evaluation, score
 from yolov3.files import PathLike, unused
 from yolov3.formats import ModelLike
+from yolov3.model import Model
 from yolov3.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,7 @@ def evaluate(
     conf: float = 0.001,
     iou: float = 0.45,
     max_det: int = 300,
+    tile: bool | int = False,
     out: PathLike | None = None,
     progress: bool = False,
     **detector_options: Any,
@@ -38,7 +42,7 @@ def evaluate(
 
     Other keywords, such as `cfg`, `names`, `imgsz` and `precision`, go to `Detector`. `out` is a folder for the report.
     """
-    if (model is None) == (results is None):
+    if model is not None and results is not None:
         raise Yolov3Error("give either a model or a results file to score")
     if isinstance(model, Detector) and detector_options:
         raise Yolov3Error(f"a Detector has its settings already; give {', '.join(detector_options)} when you make it")
@@ -49,22 +53,22 @@ def evaluate(
         if dataset.is_split_seeded and not results:
             log.info("The dataset has no val split, so a seeded fifth of it is scored. --split all scores the whole.")
     samples = dataset.split(split)
-    if (chosen := Filter(classes=classes).class_ids(dataset.names)) is not None:
+    if (chosen := Options(classes=classes).class_ids(dataset.names)) is not None:
         samples = [_only(sample, chosen) for sample in samples]
     present = np.unique(np.concatenate([sample.labels.class_id[~sample.labels.ignored] for sample in samples])).tolist()
     if not present:
         raise DatasetError(f"the {split} split has no boxes of those classes")
     protocol: dict[str, Any] = {"data": str(dataset.path), "split": split}
-    if model is None:
-        predictions = read_results(Path(str(results)), dataset, samples)
+    if results is not None:
+        predictions = read_results(Path(results), dataset, samples)
         protocol["results"] = str(results)
     else:
         detector = model if isinstance(model, Detector) else Detector(model, **detector_options)
-        options: FilterOptions = {"conf": conf, "iou": iou, "max_det": max_det}
+        options: OptionKeywords = {"conf": conf, "iou": iou, "max_det": max_det, "tile": tile}
         matched = match_classes(dataset, detector.names, present, every=chosen is None)
         with progress_bar("Detecting", len(samples), progress) as update:
             predictions = predict(detector, samples, matched, options, lambda: update(advance=1))
-        protocol |= {"model": str(model)} if isinstance(model, str | Path) else {}
+        protocol |= {} if isinstance(model, Model | Detector) else {"model": str(model or bundled.MODEL_NAME)}
         protocol |= {"imgsz": str(detector.model.size), "resize": detector.model.resize, **options}
         protocol |= {
             "labels": "every class above conf, with NMS in each class",

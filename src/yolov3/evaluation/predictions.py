@@ -13,7 +13,8 @@ from yolov3.data.dataset import Dataset, Sample, image_ids
 from yolov3.data.locating import written_path
 from yolov3.data.records import id_text, read_json
 from yolov3.detection.candidates import Candidates
-from yolov3.detection.detector import Detector, FilterOptions
+from yolov3.detection.detector import Detector
+from yolov3.detection.options import OptionKeywords
 from yolov3.errors import DatasetError, FileError, ImageError
 from yolov3.label_rows import coco_rows
 
@@ -55,7 +56,7 @@ def predict(
     detector: Detector,
     samples: Sequence[Sample],
     classes: dict[int, int],
-    options: FilterOptions,
+    options: OptionKeywords,
     on_picture: Callable[[], object],
 ) -> Predictions:
     """Pictures that cannot be read are named and left out."""

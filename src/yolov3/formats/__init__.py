@@ -1,11 +1,13 @@
 """Open any model file that we know, and save one."""
 
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike as OsPathLike
 from pathlib import Path
 
+from yolov3 import bundled
 from yolov3.architectures import ARCHITECTURES
 from yolov3.errors import ModelError
 from yolov3.files import PathLike, read_lines, read_text
@@ -19,12 +21,14 @@ from yolov3.graph import Size
 from yolov3.model import Model, numbered_names, seeded_weights
 from yolov3.validation import SizeLike, check_graph, check_size, parse_size
 
+log = logging.getLogger(__name__)
+SELF_DESCRIBING = (".safetensors", ".onnx")
 ModelLike = Model | PathLike
 Names = PathLike | Sequence[str]
 
 
 def load_model(
-    model: ModelLike,
+    model: ModelLike | None = None,
     cfg: PathLike | None = None,
     names: Names | None = None,
     anchors: PathLike | None = None,
@@ -32,15 +36,17 @@ def load_model(
     imgsz: SizeLike | None = None,
     allow_untrained: bool = False,
 ) -> Model:
-    """Open a .weights, .conv.N, .pth or .safetensors file, or download yolov3, yolov3-tiny or yolov3-spp by name.
+    """Open a .weights, .conv.N, .pth, .safetensors or .onnx file, or a known name: by default, yolov3-mobile.
 
     `names` is a file with a name on each line, or the names themselves. `anchors` is a file of comma-separated
     widths and heights. With `allow_untrained`, a cfg alone or an architecture's name gives seeded random weights.
     """
+    if model is None:
+        model = _default_model(needs_weights=bool(cfg or anchors))
     if not isinstance(model, Model):
         path = Path(model).expanduser()
         model = _open(path, Path(cfg).expanduser() if cfg else None, allow_untrained)
-        if names is None and path.is_file() and path.suffix.lower() != ".safetensors" and model.graph.heads:
+        if names is None and path.is_file() and path.suffix.lower() not in SELF_DESCRIBING and model.graph.heads:
             names = _beside(path, ".names")
     if names is not None:
         model = replace(model, names=_names(names, model.graph.classes))
@@ -54,31 +60,48 @@ def load_model(
 
 def save_model(model: Model, path: PathLike) -> None:
     """Write a .safetensors file, or under any other name a Darknet .weights file with its .cfg and .names."""
+    if Path(path).suffix.lower() == ".onnx":
+        raise ModelError("ONNX is written by yolov3.export")
     (write_safetensors if Path(path).suffix.lower() == ".safetensors" else write_darknet)(model, Path(path))
+
+
+def _default_model(needs_weights: bool) -> Model:
+    if needs_weights:
+        raise ModelError("a cfg or anchors belong to weights; give those with --model")
+    model = read_safetensors(bundled.MODEL_FILE)
+    log.info(
+        "Using %s, which knows %s. For COCO's 80 classes, add --model yolov3 (a download of %d MB).",
+        *(bundled.MODEL_NAME, ", ".join(model.names), RELEASES["yolov3"].size // 10**6),
+    )
+    return model
 
 
 def _open(path: Path, cfg: Path | None, allow_untrained: bool) -> Model:
     suffix = path.suffix.lower()
-    if str(path) in RELEASES and not allow_untrained:
+    if str(path) == bundled.MODEL_NAME or (str(path) in RELEASES and not allow_untrained):
         if cfg:
             raise ModelError(f"the name {path} brings its own network, so it takes no cfg; give a weights file instead")
-        return official_model(str(path))
+        return official_model(str(path)) if str(path) in RELEASES else read_safetensors(bundled.MODEL_FILE)
     if suffix == ".cfg" or str(path) in ARCHITECTURES:
         if not allow_untrained:
             raise ModelError(f"{path} is a network without weights; give a .weights, .pth or .safetensors file")
         graph, size, resize, _ = read_cfg(path) if suffix == ".cfg" else _built(str(path))
         return Model(graph, seeded_weights(graph), numbered_names(graph.classes), size, resize)
     if not path.is_file():
-        raise ModelError(f"no model file at {path}; the known names are {', '.join(RELEASES)}")
-    if suffix in (".safetensors", ".pth", ".pt"):
+        raise ModelError(f"no model file at {path}; the known names are {', '.join([bundled.MODEL_NAME, *RELEASES])}")
+    if suffix in (*SELF_DESCRIBING, ".pth", ".pt"):
         try:
             refuse_impostor(path)
         except ModelError as error:
             raise ModelError(f"{path} ({path.stat().st_size:,} bytes) is not a model: {error}") from None
+    if suffix in SELF_DESCRIBING and cfg:
+        raise ModelError(f"{path} describes its own network, so it takes no cfg")
     if suffix == ".safetensors":
-        if cfg:
-            raise ModelError(f"{path} describes its own network, so it takes no cfg")
         return read_safetensors(path)
+    if suffix == ".onnx":
+        from yolov3.formats.onnx import read_onnx  # slow to import
+
+        return read_onnx(path)
     cfg = cfg or _beside(path, ".cfg")
     if suffix in (".pth", ".pt"):
         return read_pth(path, read_cfg(cfg) if cfg else None)

@@ -1,31 +1,50 @@
-"""The graph as ONNX, in plain operators, with batch, height and width left free."""
+"""Models as ONNX, in plain operators, with batch, height and width left free."""
 
-from typing import Any
+import math
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper
 
-from yolov3.formats.metadata import to_metadata
+from yolov3.errors import ModelError
+from yolov3.formats.metadata import from_metadata, to_metadata
+from yolov3.formats.onnx_boxes import Suppression, add_decoding, add_nms
+from yolov3.formats.onnx_nodes import Nodes, Outputs
+from yolov3.formats.stored import Shapes, stored_weights
 from yolov3.graph import IMAGE, LEAKY_SLOPE, Activation, AvgPool, Conv, MaxPool, Route, Shortcut, Softmax, Upsample
 from yolov3.model import Model
 
 OPSET, IR_VERSION = 17, 8
+MAX_PARAMETERS = 500_000_000  # a protobuf message ends at 2 GB
 
 
-def to_onnx(model: Model) -> onnx.ModelProto:
-    """`images`, RGB in 0..1 as [N, 3, H, W], to one output for each head, as [N, channels, rows, columns]."""
+def to_onnx(model: Model, decode: bool = False, nms: Suppression | None = None) -> onnx.ModelProto:
+    """The input is `images`, RGB in 0..1 as [N, 3, H, W]. Without `decode` or `nms`, the outputs are the raw heads."""
+    if sum(model.graph.parameters().values()) > MAX_PARAMETERS:
+        raise ModelError(f"an ONNX file holds at most {MAX_PARAMETERS:,} parameters")
+    model = model.folded()
     writer, graph = _Writer(model), model.graph
     for index in range(len(graph.layers)):
         writer.maps[index] = writer.layer(index)
-    outputs = []
-    for number, index in enumerate(graph.outputs):
-        writer.nodes.append(helper.make_node("Identity", [writer.maps[index]], [f"head{number}"]))
-        shape: list[str | int] = ["batch", writer.shapes[index].channels, f"rows{number}", f"columns{number}"]
-        outputs.append(helper.make_tensor_value_info(f"head{number}", TensorProto.FLOAT, shape))
+    outputs: Outputs = {
+        f"head{number}": (
+            writer.maps[index],
+            ["batch", writer.shapes[index].channels, f"rows{number}", f"columns{number}"],
+        )
+        for number, index in enumerate(graph.outputs)
+    }
+    if decode or nms:
+        outputs = add_decoding(writer, graph, writer.maps)
+    if nms:
+        outputs = add_nms(writer, outputs["boxes"][0], outputs["scores"][0], nms)
+    writer.nodes += [helper.make_node("Identity", [value], [name]) for name, (value, _) in outputs.items()]
     images = helper.make_tensor_value_info("images", TensorProto.FLOAT, ["batch", 3, "height", "width"])
+    results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, (_, shape) in outputs.items()]
     result = helper.make_model(
-        helper.make_graph(writer.nodes, "yolov3", [images], outputs, writer.constants),
+        helper.make_graph(writer.nodes, "yolov3", [images], results, writer.constants),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="yolov3-toolkit",
@@ -34,26 +53,45 @@ def to_onnx(model: Model) -> onnx.ModelProto:
     return result
 
 
-class _Writer:
+def read_onnx(path: Path) -> Model:
+    """One of our exports, as a model that any back end runs: the layers come from its metadata."""
+    try:
+        stored = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        raise ModelError(f"{path} is damaged or cut short") from None
+    model = from_metadata({item.key: item.value for item in stored.metadata_props}, path)
+    constants = {constant.name: constant for constant in stored.graph.initializer}
+
+    def read(index: int, shapes: Shapes) -> dict[str, np.ndarray]:
+        arrays = {}
+        for name, shape in shapes.items():
+            constant = constants.get(f"{index}.{name}", TensorProto())
+            data = constant.raw_data
+            if (tuple(constant.dims), constant.data_type, len(data)) != (
+                shape,
+                TensorProto.FLOAT,
+                4 * math.prod(shape),
+            ):
+                raise ModelError(f"{path} lacks the weights of layer {index}; another tool may have rewritten it")
+            arrays[name] = np.frombuffer(data, "<f4").reshape(shape)
+        return arrays
+
+    return replace(model, weights=dict(stored_weights(path, model.graph, read)))
+
+
+class _Writer(Nodes):
     def __init__(self, model: Model) -> None:
+        super().__init__()
         self.model, self.shapes = model, model.graph.shapes(model.size)
         self.maps = {IMAGE: "images"}
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def node(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        name = f"{operator}_{len(self.nodes)}"
-        names = [value if isinstance(value, str) else f"{name}_{slot}" for slot, value in enumerate(inputs)]
-        self.constants += [numpy_helper.from_array(x, key) for key, x in zip(names, inputs) if not isinstance(x, str)]
-        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-        return name
 
     def layer(self, index: int) -> str:
         sources = self.model.graph.sources(index)
         x = self.maps[sources[0]]
         match layer := self.model.graph.layers[index]:
             case Conv():
-                kernel, bias, *_ = self.model.weights[index].folded()
+                arrays = self.model.weights[index].arrays()
+                kernel, bias = (self.constant(f"{index}.{name}", arrays[name]) for name in ("kernel", "bias"))
                 geometry = {
                     "strides": [layer.stride] * 2,
                     "pads": [layer.padding] * 4,
@@ -89,7 +127,7 @@ class _Writer:
     def channels(self, index: int, part: slice) -> str:
         if part.start == 0 and part.stop >= self.shapes[index].channels:
             return self.maps[index]
-        return self.node("Slice", self.maps[index], *(np.array([n], np.int64) for n in (part.start, part.stop, 1)))
+        return self.slice(self.maps[index], part.start, part.stop, axis=1)
 
     def activation(self, x: str, activation: Activation) -> str:
         match activation:

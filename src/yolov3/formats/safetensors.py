@@ -34,9 +34,10 @@ def read_safetensors(path: Path) -> Model:
     return replace(model, weights=stored_weights(path, model.graph, read))
 
 
-def write_safetensors(model: Model, path: Path) -> None:
+def write_safetensors(model: Model, path: Path, half: bool = False) -> None:
+    """`half` stores the kernels in 16 bits. The other arrays are small, and need their range."""
     arrays = {
-        f"{index}.{name}": np.ascontiguousarray(array)
+        f"{index}.{name}": np.ascontiguousarray(array, np.float16 if half and name == "kernel" else None)
         for index, weights in model.weights.items()
         for name, array in weights.arrays().items()
     }

@@ -14,12 +14,12 @@ from yolov3.formats import load_model, save_model
 from yolov3.formats.metadata import to_metadata
 from yolov3.model import Model
 from yolov3.parallel import ordered_map
+from yolov3.signals import stop_requests
 from yolov3.terminal import progress_bar
 from yolov3.training.clock import Clock, Times
 from yolov3.training.learner import Learner
 from yolov3.training.run_folder import RunFolder
 from yolov3.training.settings import Settings
-from yolov3.training.signals import stop_requests
 from yolov3.training.task import Moment, Task
 
 log = logging.getLogger(__name__)

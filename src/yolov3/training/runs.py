@@ -25,13 +25,14 @@ from yolov3.training.loop import Run, State
 from yolov3.training.optimizers import LEARNING_RATES, WEIGHT_DECAYS
 from yolov3.training.run_folder import RunFolder
 from yolov3.training.settings import Settings, make_settings
-from yolov3.training.starting import Start, backbone_layers, starting_classifier, starting_detector
+from yolov3.training.starting import Start, backbone_layers, has_mobile_backbone, starting_classifier, starting_detector
 from yolov3.training.task import Task
 
 log = logging.getLogger(__name__)
 DEFAULT_PICTURES_SEEN, DEFAULT_EPOCHS = 20_000, (30, 300)
 MAY_CHANGE = ("data", "device", "precision")  # on resuming, since a run may move to another machine
 PRETRAINED_RATE, PRETRAINED_FREEZE = 0.5, 0.1
+MOBILE_FIXED_STRIDE = 8  # its first layers hold 3% of its backbone's weights, and would take over half of each step
 
 
 class Session:
@@ -129,7 +130,7 @@ def _resolved(settings: Settings, model: Model, pictures: int, is_pretrained: bo
         "weight_decay": WEIGHT_DECAYS[settings.optimizer],
         "freeze": PRETRAINED_FREEZE if is_pretrained else 0.0,
         "backbone_lr": 1.0,
-        "fixed_stride": 0,
+        "fixed_stride": MOBILE_FIXED_STRIDE if is_pretrained and has_mobile_backbone(model.graph) else 0,
     }
     precision: Any = best_precision(device) if settings.precision == "auto" else settings.precision
     left_open = {name: value for name, value in defaults.items() if getattr(settings, name) is None}

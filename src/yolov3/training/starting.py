@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from yolov3 import bundled
 from yolov3.anchors import anchor_fit, fit_anchors
 from yolov3.architectures import ARCHITECTURES, Builder, mobilenet_backbone
 from yolov3.class_names import are_numbers, match_names
@@ -35,7 +36,9 @@ class Start(NamedTuple):
 
 
 def starting_detector(dataset: Dataset, settings: Settings) -> Start:
-    source, is_trained = _source(settings, settings.cfg or "yolov3-tiny")
+    if not (settings.model or settings.cfg or settings.scratch):
+        settings = replace(settings, model=bundled.MODEL_NAME)
+    source, is_trained = _source(settings, settings.cfg or "yolov3-tiny")  # which learns quickest from scratch
     if source.graph.heads:
         graph, size, shared = source.graph, source.size, len(source.graph.layers)
     else:
@@ -109,7 +112,8 @@ def _source(settings: Settings, default: str) -> tuple[Model, bool]:
 
 
 def _detector_around(backbone: Model, settings: Settings) -> Graph:
-    known = [load_model(name, allow_untrained=True).graph for name in [*filter(None, [settings.cfg]), *ARCHITECTURES]]
+    known = [load_model(settings.cfg, allow_untrained=True).graph] if settings.cfg else []
+    known += [build() for build in ARCHITECTURES.values()]
     graph = max((graph for graph in known if graph.heads), key=lambda graph: _shared_layers(backbone.graph, graph))
     if _shared_layers(backbone.graph, graph) < backbone_layers(backbone.graph):
         raise ModelError(

@@ -28,3 +28,22 @@ def stop_requests() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM until the block has ended."""
+    with stop_requests() as received:
+        yield
+    if received:
+        signal.raise_signal(received[0])
+
+
+@contextmanager
+def terminating_like_ctrl_c() -> Iterator[None]:
+    """SIGTERM would otherwise end the process at once, with its files unfinished."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,72 @@
+"""What `detect` prints: a line for each picture or video, and a summary."""
+
+import json
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from yolov3.detection.detections import Detections
+from yolov3.terminal import plain, progress_bar
+from yolov3.video import Clip
+
+log = logging.getLogger(__name__)
+
+
+class Tally:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._start = as_json, time.perf_counter()
+        self.done, self._best, self._has_frames = 0, 0.0, False
+        self._counts: Counter[str] = Counter()
+        self._clip: Clip | None = None
+        self._frames = 0
+        self._most_at_once: Counter[str] = Counter()
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self._clip and self._clip.is_live)
+
+    def follow(self, results: Iterable[Detections], total: int) -> Iterator[Detections]:
+        with progress_bar("Detecting", total) as update:
+            for found in results:
+                if found.clip is not self._clip:
+                    self._end_video()
+                    self._clip, self._has_frames = found.clip, True
+                    total += found.clip.frames - 1 if found.clip else 0
+                self._add(found)
+                update(completed=self.done, total=max(total, self.done + bool(self._clip and not self._clip.frames)))
+                yield found
+
+    def finish(self, conf: float) -> None:
+        self._end_video()
+        seconds = time.perf_counter() - self._start
+        if self.done and not self._counts:
+            log.warning("No box reached --conf %g. The best score was %.2g.", conf, self._best)
+        elif self._has_frames:
+            log.info("%s frames in %.1f s, %.1f a second", f"{self.done:,}", seconds, self.done / seconds)
+        elif self.done > 1:
+            log.info("%s pictures in %.1f s: %s", f"{self.done:,}", seconds, _listed(self._counts))
+
+    def _add(self, found: Detections) -> None:
+        self.done, self._best = self.done + 1, max(self._best, found.best_score)
+        self._counts += (counts := found.counts())
+        if found.clip:
+            self._frames, self._most_at_once = self._frames + 1, self._most_at_once | counts
+        if self._as_json:
+            print(json.dumps(found.to_dict()), flush=True)
+        elif not found.clip:
+            summary = _listed(counts) or f"nothing (best score {found.best_score:.2g})"
+            print(plain(f"{found.source}: {summary}"), flush=True)
+
+    def _end_video(self) -> None:
+        if self._clip and not self._as_json:
+            summary = f"the most in one frame: {_listed(self._most_at_once)}" if self._most_at_once else "nothing"
+            print(plain(f"{self._clip.source}: {self._frames:,} frames; {summary}"), flush=True)
+        self._frames, self._most_at_once = 0, Counter()
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(
+        f"{count:,} of class {name}" if name.isdecimal() else f"{count:,} {name}"
+        for name, count in counts.most_common()
+    )

@@ -1,0 +1,29 @@
+"""Objectness as a map: where the network thinks that there is something, before any threshold."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from yolov3.decoding import sigmoid
+from yolov3.graph import Size
+from yolov3.resizing import Fit
+
+TILED_STRIDE = 4  # the pixels of a tiled picture to one of its map
+
+
+def objectness_map(outputs: Sequence[np.ndarray], fit: Fit, classes: int) -> np.ndarray:
+    """The highest of any head and anchor, from 0 to 1, over the picture as the network saw it."""
+    by_head = [cv2.resize(sigmoid(output[..., 4 :: 5 + classes].max(-1)), fit.canvas) for output in outputs]
+    left, top = fit.corner
+    return np.max(by_head, 0)[top : top + fit.content.height, left : left + fit.content.width]
+
+
+def blank_map(picture: Size) -> np.ndarray:
+    return np.zeros((-(-picture.height // TILED_STRIDE), -(-picture.width // TILED_STRIDE)), np.float32)
+
+
+def add_tile(whole: np.ndarray, part: np.ndarray, window: np.ndarray) -> None:
+    left, top, right, bottom = -(-window // TILED_STRIDE)
+    region = whole[top:bottom, left:right]
+    np.maximum(region, cv2.resize(part, region.shape[::-1]), out=region)

@@ -1,0 +1,59 @@
+"""Find small objects in a picture far larger than the network's input.
+
+Overlapping tiles cover the picture at full detail, then at half, and so on up to one view of the whole. An object that
+is too large for the overlap at one level is whole at a coarser one, so any box that a tile's edge cuts is dropped.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from yolov3.boxes import intersection, sizes
+from yolov3.detection.candidates import Candidates
+from yolov3.detection.nms import nms
+from yolov3.graph import Size
+
+OVERLAP = 0.25  # of a tile's side, at least
+EDGE = 0.02  # a box that comes this near to a tile's edge is taken to be cut by it
+LEAST_GAIN = 1.25  # a level must magnify so much more than the whole view does
+
+
+def tile_windows(picture: Size, tile: Size) -> np.ndarray:
+    """xyxy in whole pixels. The first is the whole picture."""
+    windows = [(0, 0, *picture)]
+    while max(picture.width / tile.width, picture.height / tile.height) >= LEAST_GAIN:
+        columns, rows = map(_spans, picture, tile)
+        windows += [(left, top, right, bottom) for (top, bottom), (left, right) in itertools.product(rows, columns)]
+        tile = Size(2 * tile.width, 2 * tile.height)
+    return np.array(windows)
+
+
+def _spans(length: int, tile: int) -> list[tuple[int, int]]:
+    if length <= tile:
+        return [(0, length)]
+    steps = math.ceil((length - tile) / (tile * (1 - OVERLAP)))
+    return [(start, start + tile) for start in np.linspace(0, length - tile, steps + 1).round().astype(int).tolist()]
+
+
+def whole_boxes(found: Candidates, window: np.ndarray, picture: Size) -> Candidates:
+    """A tile's boxes in the picture's pixels, less those that it cuts. The picture's own edges cut nothing."""
+    xyxy = found.xyxy + np.tile(window[:2], 2).astype(np.float32)
+    is_near = abs(xyxy - window) < EDGE * np.tile(sizes(window), 2)
+    return found._replace(xyxy=xyxy).take(~(is_near & (window != (0, 0, *picture))).any(1))
+
+
+def merge_tiles(parts: Sequence[Candidates], iou: float) -> Candidates:
+    """One box for each object, best first. NMS runs round each tile in turn, since far boxes cannot clash."""
+    found = Candidates(*map(np.concatenate, zip(*parts)))
+    order = np.argsort(-found.confidence, kind="stable")
+    found, owner = found.take(order), np.repeat(np.arange(len(parts)), [len(part.xyxy) for part in parts])[order]
+    is_kept = np.ones(len(order), bool)
+    for number, part in enumerate(parts):
+        if len(part.xyxy):
+            around = np.concatenate([part.xyxy[:, :2].min(0), part.xyxy[:, 2:].max(0)])
+            near = np.flatnonzero(is_kept & (intersection(found.xyxy, around) > 0))
+            beaten = np.delete(near, nms(found.xyxy[near], found.class_id[near], iou, len(near)))
+            is_kept[beaten[owner[beaten] == number]] = False
+    return found.take(is_kept)

@@ -1,0 +1,77 @@
+"""Run an export beside the model that it came from. Each check returns the relative difference, or raises."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from yolov3 import bundled
+from yolov3.backends.onnx import onnx_input, open_session
+from yolov3.detection.candidates import Decoder
+from yolov3.detection.nms import nms
+from yolov3.engine import Engine
+from yolov3.errors import ModelError
+from yolov3.formats import load_model
+from yolov3.formats.onnx_boxes import Suppression
+from yolov3.graph import Size
+from yolov3.images import read_picture
+from yolov3.model import Model
+from yolov3.resizing import scaled
+
+TOLERANCE, HALF_TOLERANCE = 2e-3, 5e-2  # float32 sums differ with their order, most in deep untrained networks
+LEAST_SHARED = 0.95  # of the boxes after NMS, since rounding can tip one over a threshold
+
+
+def check_reopened(path: Path, model: Model, half: bool = False) -> float:
+    reopened, batch = load_model(path), _photos(model)
+    if model.graph.heads and (reopened.names, reopened.size) != (model.names, model.size):
+        raise ModelError("the class names would not be read back as they are; a line break or outer spaces do that")
+    if list(reopened.graph.heads.values()) != list(model.graph.heads.values()):
+        _checked([np.array(reopened.graph.anchors)], [np.array(model.graph.anchors)])
+    return _checked(_forward(reopened, batch), _forward(model, batch), HALF_TOLERANCE if half else TOLERANCE)
+
+
+def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression | None) -> float:
+    batch = _photos(model)
+    found, heads = open_session(path).run(None, onnx_input(batch)), _forward(model, batch)
+    if not (decode or suppression):
+        return _checked([head.transpose(0, 2, 3, 1) for head in found], heads)
+    decoder = Decoder(model.graph)
+    boxes, scores = map(np.stack, zip(*(decoder.decode(outputs, 0) for outputs in zip(*heads))))
+    if suppression:
+        return _checked_detections(found[0], boxes, scores, suppression)
+    return _checked(found, [boxes, scores])
+
+
+def _checked_detections(rows: np.ndarray, boxes: np.ndarray, scores: np.ndarray, rule: Suppression) -> float:
+    """Pairs each row with the box and class that it stands for, among those that our own NMS keeps."""
+    pairs, count = [], 0
+    for picture, label in np.ndindex(len(scores), scores.shape[2]):
+        own = scores[picture, :, label]
+        order = np.argsort(-own, kind="stable")[: np.count_nonzero(own > rule.conf)]
+        kept = order[nms(boxes[picture, order], np.zeros(len(order)), rule.iou, rule.max_per_class)]
+        exact = np.column_stack([boxes[picture, kept], own[kept]])
+        found = rows[(rows[:, 0] == picture) & (rows[:, 6] == label), 1:6]
+        count += max(len(found), len(exact))
+        is_same = np.isclose(found[:, None], exact, rtol=0.01, atol=[1, 1, 1, 1, 0.01]).all(-1)
+        pairs += [(row, exact[matches.argmax()]) for row, matches in zip(found, is_same) if matches.any()]
+    if len(pairs) < LEAST_SHARED * count - 2:
+        raise ModelError(f"the export keeps only {len(pairs)} of the model's {count} boxes, so it was not saved")
+    return _checked([np.array([x for x, _ in pairs])], [np.array([x for _, x in pairs])])
+
+
+def _photos(model: Model) -> np.ndarray:
+    """Two different pictures, so that the batch is tried too."""
+    photo = scaled(read_picture(bundled.SAMPLE_PHOTO).pixels, Size(*model.size))
+    return np.stack([photo, photo[:, ::-1]])
+
+
+def _forward(model: Model, batch: np.ndarray) -> list[np.ndarray]:
+    return Engine(model, "fp32").forward(batch)
+
+
+def _checked(found: Sequence[np.ndarray], exact: Sequence[np.ndarray], tolerance: float = TOLERANCE) -> float:
+    differences = [np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-6) for a, b in zip(found, exact, strict=True)]
+    if not (difference := float(np.max(differences))) <= tolerance:
+        raise ModelError(f"the export's outputs are {difference:.1g} away from the model's, so it was not saved")
+    return difference

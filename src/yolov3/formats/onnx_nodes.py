@@ -1,0 +1,34 @@
+"""A growing list of ONNX nodes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+Outputs = dict[str, tuple[str, list[str | int]]]  # for each output's name, its value and its shape
+
+
+def integers(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+class Nodes:
+    """Each method adds to the graph, and returns the name of the new value."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+
+    def constant(self, name: str, array: np.ndarray) -> str:
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def node(self, operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
+        name = f"{operator}_{len(self.nodes)}"
+        names = [x if isinstance(x, str) else self.constant(f"{name}_{slot}", x) for slot, x in enumerate(inputs)]
+        self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+        return name
+
+    def slice(self, x: str, start: int, stop: int, axis: int) -> str:
+        return self.node("Slice", x, integers(start), integers(stop), integers(axis))

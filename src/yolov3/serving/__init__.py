@@ -1,0 +1,1 @@
+"""A detector behind HTTP, with a page to try it on."""

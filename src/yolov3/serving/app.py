@@ -1,0 +1,134 @@
+"""The server's routes."""
+
+import asyncio
+import io
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Query, Request
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
+
+from yolov3.detection.detector import Detector
+from yolov3.detection.options import OptionKeywords
+from yolov3.drawing import picture_suffix, write_picture
+from yolov3.errors import Yolov3Error
+from yolov3.serving.guards import Limits, SafetyHeaders, Waiting, read_upload, token_check
+
+FILE = {"type": "string", "format": "binary"}
+UPLOAD = {
+    "requestBody": {
+        "required": True,
+        "description": "The picture: the whole body, or one file of a form.",
+        "content": {
+            "application/octet-stream": {"schema": FILE},
+            "multipart/form-data": {"schema": {"type": "object", "properties": {"file": FILE}}},
+        },
+    }
+}
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "Not a picture, or an unknown class"},
+    401: {"description": "The token is missing or wrong"},
+    408: {"description": "The upload stalled"},
+    413: {"description": "The upload is too large"},
+    503: {"description": "The queue is full; try again"},
+}
+
+
+class Wishes(BaseModel, extra="forbid"):
+    conf: float | None = Field(None, ge=0, le=1, description="The least score of a box. Default: the server's.")
+    iou: float | None = Field(None, ge=0, le=1, description="The most that two boxes of a class may overlap.")
+    classes: str | None = Field(None, max_length=10_000, description="Names or numbers, with commas between them.")
+    max_det: int | None = Field(None, ge=1, le=3000, description="The most boxes.")
+    tile: bool | None = Field(None, description="Also look at overlapping tiles, for small objects.")
+
+    def keywords(self) -> Any:
+        given = self.model_dump(exclude_none=True)
+        return given | ({"classes": [name.strip() for name in self.classes.split(",")]} if self.classes else {})
+
+
+class PictureWishes(Wishes):
+    heatmap: bool | None = Field(None, description="Lay the objectness over the picture.")
+
+
+class Box(BaseModel):
+    name: str
+    class_id: int
+    confidence: float
+    xyxy: tuple[float, float, float, float]
+
+
+class Found(BaseModel):
+    source: None
+    frame: int
+    width: int
+    height: int
+    detections: list[Box]
+
+
+def make_app(
+    detector: Detector, defaults: OptionKeywords | None = None, token: str | None = None, limits: Limits | None = None
+) -> FastAPI:
+    """An ASGI application. Without a token, it answers only under the host names in `limits`."""
+    limits, usual = limits or Limits(), defaults or OptionKeywords()
+    options = detector.options(**usual)
+    pool, waiting = ThreadPoolExecutor(detector.backend.streams, "yolov3-serve"), Waiting(limits.queue)
+    # FastAPI's own documentation pages load scripts from other sites.
+    app = FastAPI(title="yolov3-toolkit", version=version("yolov3-toolkit"), docs_url=None, redoc_url=None)
+    app.add_middleware(SafetyHeaders, hosts=None if token else limits.hosts)
+    guarded = [Depends(token_check(token))] if token else []
+    upload: dict[str, Any] = {"dependencies": guarded, "openapi_extra": UPLOAD, "responses": REFUSALS}
+
+    async def answer(request: Request, work: Callable[[bytes], Response]) -> Response:
+        with waiting.place():
+            data = await read_upload(request, limits)
+            return await asyncio.get_running_loop().run_in_executor(pool, work, data)
+
+    @app.exception_handler(Yolov3Error)
+    async def refuse(_: Request, error: Yolov3Error) -> Response:
+        return JSONResponse({"detail": str(error)}, 400)
+
+    @app.post("/detect", response_model=Found, **upload)
+    async def detect(request: Request, wishes: Annotated[Wishes, Query()]) -> Response:
+        """The boxes in a picture, in pixels of the upright picture."""
+        return await answer(request, lambda data: JSONResponse(detector(data, **usual | wishes.keywords()).to_dict()))
+
+    @app.post("/annotate", response_class=JpegResponse, **upload)
+    async def annotate(request: Request, wishes: Annotated[PictureWishes, Query()]) -> Response:
+        """The picture with its boxes drawn on it."""
+
+        def work(data: bytes) -> Response:
+            found, file = detector(data, **usual | wishes.keywords()), io.BytesIO()
+            format = "jpeg" if picture_suffix(found.size) == ".jpg" else "png"
+            write_picture(found.draw(), file, format)
+            return Response(file.getvalue(), media_type=f"image/{format}")
+
+        return await answer(request, work)
+
+    @app.get("/model", dependencies=guarded)
+    async def model() -> dict[str, Any]:
+        """The classes, the input size, and the thresholds that hold unless a request gives others."""
+        setting = {"backend": detector.backend.description, "conf": options.conf, "iou": options.iou}
+        return {"names": detector.names, **detector.model.size._asdict(), **setting}
+
+    @app.get("/health")
+    async def health() -> dict[str, Any]:
+        """Answers however long the queue is, and without a token."""
+        return {"status": "ok", "queued": waiting.count}
+
+    page = StaticFiles(directory=Path(__file__).with_name("page"))
+
+    @app.get("/", include_in_schema=False)
+    async def home(request: Request) -> Response:
+        return await page.get_response("index.html", request.scope)
+
+    app.mount("/page", page)
+    return app
+
+
+class JpegResponse(Response):
+    media_type = "image/jpeg"

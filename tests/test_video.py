@@ -1,0 +1,201 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from fractions import Fraction
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import av
+import cv2
+import numpy as np
+import pytest
+from support import BLUE, RED, box_of, save, squares, write
+from videos import camera, make_video, moving_square, read_sound, read_video
+
+from yolov3 import Yolov3Error
+
+FRAMES = [moving_square(number) for number in range(30)]
+UNEVEN = np.cumsum([0, *np.random.default_rng(0).integers(900, 20000, 29)]).tolist()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [
+        ("ntsc.mp4", {"rate": Fraction(30000, 1001), "sound": "aac"}),
+        ("variable.mp4", {"times": UNEVEN, "sound": "aac"}),
+        ("variable.mkv", {"times": UNEVEN, "sound": "libopus"}),
+        ("late.mp4", {"times": [27000 + 3600 * n for n in range(30)], "sound": "aac"}),
+        ("a b 猫.MOV", {"sound": "pcm_s16le"}),
+        ("concat:old.avi", {"codec": "mpeg4", "sound": "mp3"}),
+        ("broadcast.ts", {"sound": "aac"}),
+        ("silent.webm", {"codec": "libvpx"}),
+        ("old.wmv", {"codec": "wmv2"}),
+    ],
+)
+def test_the_output_has_the_same_frames_timing_and_sound(cli, tmp_path, model_file, name, how):
+    source = make_video(tmp_path / name, FRAMES, **how)
+    result = cli("detect", name, "--model", model_file, "--out", "out", "--json")
+    rows = [json.loads(line) for line in result.out.splitlines()]
+    assert result.status == 0 and [(x["source"], x["frame"]) for x in rows] == [(name, n) for n in range(30)]
+    assert np.allclose([x["detections"][0]["xyxy"] for x in rows], [box_of(n % 8, 1) for n in range(30)], atol=0.1)
+    [output] = (tmp_path / "out").iterdir()
+    (times, _), (new_times, pixels) = read_video(source), read_video(output)
+    assert np.allclose([x["seconds"] for x in rows], times, atol=1e-5)
+    assert np.allclose(np.diff(new_times), np.diff(times), atol=1e-4)
+    assert all(abs(x[24, n % 8 * 16 + 8].astype(int) - RED).max() < 40 for n, x in enumerate(pixels))
+    if "sound" in how:
+        (start, samples), (new_start, new_samples) = read_sound(source), read_sound(output)
+        assert abs(new_start - start) < 0.002 and abs(new_samples.size - samples.size) <= 1024
+        assert np.allclose(new_samples[:, :40000], samples[:, :40000], atol=1e-3)
+    if "rate" in how:
+        with av.open(output) as file:
+            assert file.streams.video[0].average_rate == how["rate"]
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_turned_videos_are_detected_in_and_written_upright(cli, tmp_path, model_file, degrees, mirrored):
+    upright = squares((1, 2, BLUE))
+    stored = np.rot90(upright[:, ::-1] if mirrored else upright, -degrees // 90)
+    source = make_video(tmp_path / "phone.mp4", [stored] * 3, turn=(degrees, mirrored))
+    if not mirrored:  # OpenCV turns frames too, and is the check on which way
+        assert cv2.VideoCapture(str(source)).read()[1][40, 24, 0] > 200
+    row = json.loads(cli("detect", source, "--model", model_file, "--out", "out", "--json").out.splitlines()[-1])
+    assert (row["width"], row["height"], row["detections"][0]["xyxy"]) == (128, 64, box_of(1, 2))
+    shown = cv2.VideoCapture(str(tmp_path / "out/phone.mp4")).read()[1]
+    assert shown.shape == upright.shape and shown[40, 24, 0] > 200
+
+
+def test_odd_sizes_pixel_shape_and_colours_are_kept(cli, tmp_path, model_file):
+    frame = np.full((65, 127, 3), (20, 140, 60), np.uint8)
+    make_video(tmp_path / "odd.mp4", [frame] * 3, aspect=Fraction(4, 3))
+    assert cli("detect", "odd.mp4", "--model", model_file, "--out", "out").status == 0
+    assert abs(np.stack(read_video(tmp_path / "out/odd.mp4")[1]).astype(int) - frame).max() <= 4
+    with av.open(tmp_path / "out/odd.mp4") as file:
+        assert file.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+
+
+def test_raw_and_joined_recordings_get_steady_times(detector, tmp_path):
+    piece = make_video(tmp_path / "a.ts", FRAMES + FRAMES).read_bytes()
+    for path in (write(tmp_path / "joined.ts", piece * 2), make_video(tmp_path / "raw.h264", FRAMES * 4)):
+        assert np.diff([found.seconds for found in detector.stream(path)]) == pytest.approx([0.04] * 119, abs=1e-4)
+
+
+def test_a_folder_mixes_pictures_and_videos_and_nothing_is_replaced(cli, tmp_path, model_file, detector):
+    save(FRAMES[0], tmp_path / "in/a.png")
+    before = make_video(tmp_path / "in/a.mp4", FRAMES[:3]).read_bytes()
+    assert len(detector(tmp_path / "in")) == 1 and len(list(detector.stream(tmp_path / "in"))) == 4
+    result = cli("detect", "in", "--model", model_file, "--out", "in", "--save-txt", "--crop", "--save-coco")
+    assert result.status == 0 and "a.mp4: 3 frames; the most in one frame: 1 red" in result.out
+    assert (tmp_path / "in/a.mp4").read_bytes() == before and len(read_video(tmp_path / "in/a-2.mp4")[0]) == 3
+    assert len(list(tmp_path.glob("in/labels/a-2/*.txt"))) == len(list(tmp_path.glob("in/crops/red/a-2/*"))) == 3
+    assert len({row["image_id"] for row in json.loads((tmp_path / "in/coco-results.json").read_text())}) == 4
+    with pytest.raises(Yolov3Error, match="stream"):
+        detector(tmp_path / "in/a.mp4")
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_a_cut_video_gives_what_it_has_and_says_so(cli, tmp_path, model_file, suffix):
+    options = {"movflags": "faststart"} if suffix == ".mp4" else {}
+    whole = make_video(tmp_path / f"whole{suffix}", FRAMES * 8, options=options).read_bytes()
+    write(tmp_path / f"cut{suffix}", whole[: len(whole) * 2 // 3])
+    result = cli("detect", f"cut{suffix}", "--model", model_file, "--out", "out", "--json")
+    count = len(result.out.splitlines())
+    assert result.status == 1 and f"gave {count} frames" in result.err and 50 < count < 240
+    assert len(read_video(tmp_path / "out/cut.mp4")[0]) == count
+
+
+def test_what_is_no_video_is_refused(cli, tmp_path, model_file, detector):
+    make_video(tmp_path / "private.mp4", FRAMES)
+    files = {"empty.mp4": b"", "page.avi": b"<html>", "list.mp4": b"ffconcat version 1.0\nfile private.mp4\n"}
+    for name, content in files.items():
+        result = cli("detect", write(tmp_path / name, content), "--model", model_file)
+        assert result.status == 2 and name in result.err and "not a video" in result.err
+        with pytest.raises(Yolov3Error, match=name):
+            list(detector.stream(tmp_path / name))
+    assert "camera 97" in cli("detect", 97, "--model", model_file).err
+    assert "begins with" in cli("detect", "file:///private.mp4", "--model", model_file).err
+    assert "may never end" in cli("detect", 97, "private.mp4", "--model", model_file).err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_leaves_a_playable_file(tmp_path, model_file, number):
+    source = make_video(tmp_path / "long.mp4", FRAMES * 100, sound="aac")
+    command = [sys.executable, "-m", "yolov3", "detect", source, "-m", model_file, "--json", "--out", tmp_path / "out"]
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell would have it ignored
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=hear) as process:
+        for _ in range(40):
+            process.stdout.readline()
+        process.send_signal(number)
+        errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 130 and b"Traceback" not in errors
+    frames = len(read_video(tmp_path / "out/long.mp4")[0])
+    assert 40 <= frames < 3000 and read_sound(tmp_path / "out/long.mp4")[1].size == pytest.approx(
+        frames * 1920, abs=5000
+    )
+
+
+def test_a_slow_reader_of_a_live_source_gets_the_newest_frame(detector):
+    behind = []
+    with camera([100_000]) as (url, sent):
+        for found in detector.stream(url):
+            assert found.xyxy.tolist() == [box_of(found.frame % 8, 1)]
+            behind.append(len(sent) - found.frame)
+            time.sleep(0.3)
+            if len(behind) == 8:
+                break
+    assert found.frame > 60 and np.median(behind) < 15
+    assert not [thread for thread in threading.enumerate() if thread.name == "yolov3-feed"]
+
+
+def test_a_live_source_reconnects_and_keeps_its_password(cli, tmp_path, model_file):
+    with camera([60, 0, 60]) as (url, _):
+        result = cli("detect", url, "--model", model_file, "--reconnect", 2.5, "--json", "--out", "out", "--save-csv")
+    rows = [json.loads(line) for line in result.out.splitlines()]
+    assert rows[-1]["frame"] == 119 and result.status == 1 and "did not come back" in result.err
+    assert len(read_video(tmp_path / "out/stream.mp4")[0]) == len(rows)
+    assert "secret" not in result.out + result.err + (tmp_path / "out/detections.csv").read_text()
+    refused = cli("detect", url, "--model", model_file)
+    assert refused.status == 2 and "refused" in refused.err and "secret" not in refused.err
+
+
+def test_a_file_on_a_web_server_is_not_live(detector, tmp_path):
+    make_video(tmp_path / "a.mp4", FRAMES, options={"movflags": "faststart"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        frames = [found.frame for found in detector.stream(f"http://127.0.0.1:{server.server_port}/a.mp4")]
+        server.shutdown()
+    assert frames == list(range(30))
+
+
+def test_show_needs_a_screen(cli, tmp_path, model_file, monkeypatch):
+    monkeypatch.delenv("DISPLAY", raising=False)
+    if sys.platform != "linux":
+        pytest.skip("elsewhere there is always one")
+    result = cli("detect", make_video(tmp_path / "a.mp4", FRAMES), "--model", model_file, "--show")
+    assert result.status == 2 and "--show needs" in result.err
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_show_plays_a_video_in_a_window(tmp_path, model_file):
+    pytest.importorskip("tkinter")
+    command = ["xvfb-run", "-a", sys.executable, "-m", "yolov3", "detect", make_video(tmp_path / "a.mp4", FRAMES)]
+    result = subprocess.run([*command, "-m", model_file, "--show", "--json"], capture_output=True, env=os.environ)
+    assert result.returncode == 0 and len(result.stdout.splitlines()) == 30
+
+
+def test_the_real_video_comes_out_whole(cli, tmp_path, data):
+    source = data / "video/car-detection.mp4"
+    result = cli("detect", source, "--out", "out")
+    assert result.status == 0 and "377 frames" in result.out and " car" in result.out
+    assert read_video(tmp_path / "out" / source.name)[0] == pytest.approx(read_video(source)[0], abs=1e-4)

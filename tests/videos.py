@@ -1,0 +1,86 @@
+"""Small videos, and a stream of them on this machine."""
+
+import io
+import socket
+import threading
+import time
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+
+import av
+import numpy as np
+from support import RED, squares
+
+
+def moving_square(number):
+    return squares((number % 8, 1, RED))
+
+
+def make_video(path, frames, times=None, rate=25, sound=None, turn=None, codec="h264", aspect=None, options=None):
+    """`times` are in 1/90000 s. `turn` is degrees anticlockwise, and whether to mirror."""
+    with av.open(path, "w", options=options) as file:
+        stream = file.add_stream(codec, rate, {"crf": "10", "g": "10"} if codec == "h264" else {"qmin": "1", "qmax": "2"})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuv444p" if stream.width % 2 else "yuv420p"
+        stream.codec_context.time_base = Fraction(1, 90000) if times else 1 / Fraction(rate)
+        if turn:
+            stream.set_display_rotation(*turn)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
+        if sound:
+            audio, samples = file.add_stream(sound, 48000, layout="mono"), int(48000 * len(frames) / rate)
+            tone = (9000 * np.sin(np.arange(samples) * 0.05)).astype(np.int16)
+            for start in range(0, samples, 960):
+                chunk = av.AudioFrame.from_ndarray(tone[None, start : start + 960], "s16", "mono")
+                chunk.sample_rate, chunk.pts = 48000, start
+                file.mux(audio.encode(chunk))
+            file.mux(audio.encode())
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = times[number] if times else number, stream.codec_context.time_base
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    return path
+
+
+def read_video(path):
+    """Each frame's time from the file's start, and its pixels."""
+    with av.open(path) as file:
+        start = (file.start_time or 0) / 1e6
+        frames = [(frame.time - start, frame.to_ndarray(format="rgb24")) for frame in file.decode(video=0)]
+    return [seconds for seconds, _ in frames], [pixels for _, pixels in frames]
+
+
+def read_sound(path):
+    """When it starts, after the first frame, and its samples."""
+    with av.open(path) as file:
+        first = next(file.decode(video=0)).time
+    with av.open(path) as file:
+        chunks = list(file.decode(audio=0))
+    return chunks[0].time - first, np.hstack([chunk.to_ndarray() for chunk in chunks])
+
+
+@contextmanager
+def camera(connections, rate=100):
+    """An IP camera's MJPEG over HTTP. It sends so many frames on each connection, and then goes away."""
+    from PIL import Image
+
+    def run():
+        with listener, suppress(OSError):
+            for count in connections:
+                with listener.accept()[0] as client:
+                    client.recv(4096)
+                    client.sendall(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace;boundary=f\r\n\r\n")
+                    for _ in range(count):
+                        Image.fromarray(moving_square(len(sent))).save(jpeg := io.BytesIO(), "jpeg", quality=95)
+                        head = b"--f\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % jpeg.tell()
+                        client.sendall(head + jpeg.getvalue() + b"\r\n")
+                        sent.append(time.monotonic())
+                        time.sleep(1 / rate)
+
+    sent, listener = [], socket.create_server(("127.0.0.1", 0))
+    listener.settimeout(30)
+    url = f"http://admin:secret@127.0.0.1:{listener.getsockname()[1]}/video?key=secret"
+    threading.Thread(target=run, daemon=True).start()
+    yield url, sent
+    listener.close()
