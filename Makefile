@@ -2,17 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The PyTorch that the tests are pinned to. Without a GPU, its CPU build is a far smaller download.
 TORCH ?= torch==2.13.0
+SOURCE ?= src/yolov3/bundled/sample.jpg
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: .venv/base
-ifdef MODEL
-	$(BIN)/yolov3 detect "$(SOURCE)" --model "$(MODEL)" $(if $(NAMES),--names "$(NAMES)")
-else
-	$(BIN)/yolov3 info --model yolov3 | tail -n 3
-	$(BIN)/yolov3 bench --model yolov3
-	@echo "To detect with your weights: make demo MODEL=my.weights NAMES=my.names SOURCE=photos"
-endif
+	$(BIN)/yolov3 detect "$(SOURCE)" $(if $(MODEL),--model "$(MODEL)") $(if $(NAMES),--names "$(NAMES)")
 
 test: .venv/dev .venv-opencv4/ready
 	$(BIN)/pytest
@@ -26,13 +21,18 @@ lint: .venv/dev
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
 
+gpu: .venv/dev
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no CUDA GPU'"
+	$(BIN)/pytest tests/test_gpu.py
+	$(BIN)/python benchmarks/gpu.py "$(DATA)"
+
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 .venv/dev: .venv/base
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,serve,train]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,ray,serve,train]"
 	$(BIN)/pip install --quiet --no-deps trackers  # which would bring a second OpenCV
 	touch $@
 
@@ -44,5 +44,5 @@ bench: .venv-bench/ready
 
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[serve,train]" aiohttp psutil
+	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[serve,train]" psutil
 	touch $@

@@ -180,11 +180,11 @@ def test_orthogonalising_evens_out_singular_values():
     torch.manual_seed(0)
     blocks = torch.randn(3, 16, 90) * torch.logspace(-2, -3, 16)[:, None]
     u, _, v = torch.linalg.svd(blocks, full_matrices=False)
-    values = torch.linalg.svdvals(result := orthogonalised(blocks))
+    values = torch.linalg.svdvals(result := next(orthogonalised([blocks, torch.randn(2, 16, 7)])))
     assert values.min() > 0.6 and values.max() < 1.3
     assert torch.cosine_similarity(result.flatten(), (u @ v).flatten(), 0) > 0.95
-    assert torch.linalg.svdvals(orthogonalised(torch.randn(2, 64, 1) * torch.randn(2, 1, 500))).max() < 1.3
-    assert not orthogonalised(torch.zeros(1, 4, 9)).any()
+    assert torch.linalg.svdvals(next(orthogonalised([torch.randn(2, 64, 1) * torch.randn(2, 1, 500)]))).max() < 1.3
+    assert not next(orthogonalised([torch.zeros(1, 4, 9)])).any()
 
 
 def test_schedules():

@@ -19,7 +19,7 @@ def moving_square(number):
 def make_video(path, frames, times=None, rate=25, sound=None, turn=None, codec="h264", aspect=None, options=None):
     """`times` are in 1/90000 s. `turn` is degrees anticlockwise, and whether to mirror."""
     with av.open(path, "w", options=options) as file:
-        stream = file.add_stream(codec, rate, {"crf": "10", "g": "10"} if codec == "h264" else {"qmin": "1", "qmax": "2"})
+        stream = file.add_stream(codec, rate, {"crf": "10", "g": "10"} if codec == "h264" else {"b": "2000000"})
         stream.height, stream.width = frames[0].shape[:2]
         stream.pix_fmt = "yuv444p" if stream.width % 2 else "yuv420p"
         stream.codec_context.time_base = Fraction(1, 90000) if times else 1 / Fraction(rate)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from yolov3.bulk.api import detect_bulk as detect_bulk
     from yolov3.data.opening import open_dataset as open_dataset
     from yolov3.detection.detections import Detections as Detections
     from yolov3.detection.detector import Detector as Detector
@@ -22,6 +23,7 @@ _HOMES = {
     "Detector": "detection.detector",
     "Model": "model",
     "Yolov3Error": "errors",
+    "detect_bulk": "bulk.api",
     "evaluate": "evaluation.evaluate",
     "export": "exporting.export",
     "load_model": "formats",

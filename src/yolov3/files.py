@@ -91,6 +91,11 @@ def unused(path: Path) -> Path:
     return next(candidate for candidate in itertools.chain([path], numbered) if not os.path.lexists(candidate))
 
 
+def is_free(folder: Path) -> bool:
+    """Whether nothing is there, or only an empty folder."""
+    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("YOLOV3_CACHE") or user_cache_path("yolov3-toolkit"))
 

@@ -76,6 +76,10 @@ class Model:
     size: Size
     resize: Resize = "rect"
 
+    def in_memory(self) -> "Model":
+        """With its weights read, so that it can be sent to another process."""
+        return replace(self, weights=dict(self.weights))
+
     def folded(self) -> "Model":
         """The same function without batch norm."""
         layers = tuple(replace(x, batch_norm=False) if isinstance(x, Conv) else x for x in self.graph.layers)

@@ -31,6 +31,10 @@ def find_device(name: str) -> torch.device:
         raise Yolov3Error(f"cannot use device {name}: {str(error).splitlines()[0][:200]}") from None
 
 
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 class ConvBlock(nn.Module):
     def __init__(self, layer: Conv, channels: int) -> None:
         super().__init__()

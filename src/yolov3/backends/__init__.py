@@ -1,5 +1,8 @@
 """A back end does one thing: pictures in, head outputs out."""
 
+import ctypes
+import sys
+from importlib.util import find_spec
 from typing import Protocol, get_args, runtime_checkable
 
 import numpy as np
@@ -31,6 +34,19 @@ class Sifting(Protocol):
         """For each head, at least the predictions whose objectness is above `conf`. None if they are too many."""
 
 
+def has_gpu() -> bool:
+    """Whether PyTorch can use a CUDA GPU. Importing it takes seconds, so the driver is looked for first."""
+    if find_spec("torch") is None:
+        return False
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    from yolov3.network import best_device
+
+    return best_device() == "cuda"
+
+
 def make_backend(
     model: Model,
     name: BackendName = "auto",
@@ -42,7 +58,10 @@ def make_backend(
     check_choice("precision", precision, get_args(Precision))
     if threads is not None and not 1 <= threads <= 1024:
         raise Yolov3Error(f"threads must be 1 to 1024, not {threads}")
-    on_cpu = device in (None, "cpu", "auto")
+    if device in (None, "auto"):
+        suits_gpu = name in ("auto", "torch") and precision in ("auto", *PRECISIONS["torch"])
+        device = "cuda" if suits_gpu and has_gpu() else "cpu"
+    on_cpu = device == "cpu"
     if name == "auto":
         name = "native" if on_cpu and precision in ("auto", *PRECISIONS["native"]) else "torch"
     if precision not in ("auto", *PRECISIONS[name]):
@@ -56,8 +75,8 @@ def make_backend(
     if name == "onnx":
         from yolov3.backends.onnx import OnnxBackend
 
-        return OnnxBackend(model, "cpu" if on_cpu else str(device), threads)
+        return OnnxBackend(model, str(device), threads)
     require("torch", "train", "the torch back end")
     from yolov3.backends.torch import TorchBackend
 
-    return TorchBackend(model, precision, "cpu" if on_cpu else str(device), threads)
+    return TorchBackend(model, precision, str(device), threads)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from yolov3.cli import bench, data, detect, evaluate, export, info, serve, train
+from yolov3.cli import bench, bulk, data, detect, evaluate, export, info, serve, train
 from yolov3.errors import Yolov3Error
 from yolov3.terminal import plain
 
@@ -24,6 +24,7 @@ app.command(help="Train a detector on labelled pictures.")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command()(export.export)
 app.command()(serve.serve)
+app.command()(bulk.bulk)
 app.add_typer(data.app, name="data")
 app.command("pretrain", help="Train a backbone as a classifier, for `train` to start from.")(train.train)
 app.command()(info.info)

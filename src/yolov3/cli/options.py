@@ -22,7 +22,7 @@ Imgsz = Annotated[str | None, Option(metavar="416|WxH", help="The network's inpu
 Resize = Annotated[choices.Resize | None, Option(help="How a picture is fitted to the input. Default: the model's.")]
 Backend = Annotated[choices.BackendName, Option(help="What runs the network.")]
 Precision = Annotated[choices.Precision, Option(help="auto is int16 on the native engine, and fp16 on a GPU.")]
-Device = Annotated[str | None, Option(metavar="D", help="cpu, or a PyTorch device such as cuda, 0 or mps.")]
+Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda, 0 or mps. Default: a CUDA GPU if PyTorch has one.")]
 Threads = Annotated[int | None, Option(metavar="N", help="Default: one for each core that this process may use.")]
 Conf = Annotated[float, Option(help="The least score of a box.")]
 Iou = Annotated[float, Option(help="The most that two boxes of one class may overlap.")]

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,7 +38,8 @@ def train(
     patience: Annotated[int | None, Option(help="Stop after this many epochs without a better model.")] = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     device: Annotated[
-        str | None, Option(metavar="D", help="cpu, cuda, 0 or mps. Default: a CUDA GPU if there is one.")
+        str | None,
+        Option(metavar="D", help="cpu, cuda, 0, mps, or several GPUs as 0,1. Default: a CUDA GPU if there is one."),
     ] = None,
     config: Annotated[Path | None, Option(help="A YAML file of settings, such as a run's settings.yaml.")] = None,
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting.")] = None,
@@ -61,6 +63,8 @@ def train(
     except Interrupted as stop:
         log.warning("%s", stop)
         raise Exit(128 + stop.signal) from None
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and int(os.environ.get("RANK", 0)):
+        return  # under torchrun, the first process reports
     if function is api.pretrain:
         summary = (
             f"top-1 {100 * result['top1']:.1f}, top-5 {100 * result['top5']:.1f}\nThe backbone is {result['model']}"
@@ -70,4 +74,4 @@ def train(
     print_scores(result, as_json)
     if not as_json:
         print(f"The best model is {result.model}")
-    raise Exit(1 if result.skipped else 0)
+    raise Exit(1 if result.skipped and "TORCHELASTIC_RUN_ID" not in os.environ else 0)  # torchrun would start again

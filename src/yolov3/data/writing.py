@@ -15,7 +15,7 @@ from yolov3.boxes import sizes
 from yolov3.choices import DatasetFormat
 from yolov3.data.dataset import CROWD, DIFFICULT, Dataset, Sample, image_ids
 from yolov3.errors import DatasetError, check_choice
-from yolov3.files import PathLike
+from yolov3.files import PathLike, is_free
 from yolov3.label_rows import yolo_rows
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ Named = dict[str, list[tuple[Sample, str]]]  # for each split, the samples and t
 def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> None:
     check_choice("format", format, get_args(DatasetFormat))
     out = Path(out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+    if not is_free(out):
         raise DatasetError(f"{out} is not empty; give a new folder, so that nothing is overwritten")
     if dataset.path.is_dir() and out.resolve().is_relative_to(dataset.path.resolve()):
         raise DatasetError(f"{out} is inside the dataset, which would then hold everything twice; write it elsewhere")

@@ -18,6 +18,7 @@ from yolov3.evaluation.scoring import Evaluation, score
 from yolov3.files import PathLike, unused
 from yolov3.formats import ModelLike
 from yolov3.model import Model
+from yolov3.team import ALONE, Team
 from yolov3.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,13 @@ def evaluate(
     tile: bool | int = False,
     out: PathLike | None = None,
     progress: bool = False,
+    team: Team = ALONE,
     **detector_options: Any,
 ) -> Evaluation:
     """Score `model`, or the COCO results file `results`, on a split of `data`: by default val, or test without one.
 
     Other keywords, such as `cfg`, `names`, `imgsz` and `precision`, go to `Detector`. `out` is a folder for the report.
+    The members of a `team` each detect in a part of the pictures, and all get the scores.
     """
     if model is not None and results is not None:
         raise Yolov3Error("give either a model or a results file to score")
@@ -67,7 +70,7 @@ def evaluate(
         options: OptionKeywords = {"conf": conf, "iou": iou, "max_det": max_det, "tile": tile}
         matched = match_classes(dataset, detector.names, present, every=chosen is None)
         with progress_bar("Detecting", len(samples), progress) as update:
-            predictions = predict(detector, samples, matched, options, lambda: update(advance=1))
+            predictions = predict(detector, samples, matched, options, lambda: update(advance=team.size), team)
         protocol |= {} if isinstance(model, Model | Detector) else {"model": str(model or bundled.MODEL_NAME)}
         protocol |= {"imgsz": str(detector.model.size), "resize": detector.model.resize, **options}
         protocol |= {

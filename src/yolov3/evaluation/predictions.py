@@ -17,6 +17,7 @@ from yolov3.detection.detector import Detector
 from yolov3.detection.options import OptionKeywords
 from yolov3.errors import DatasetError, FileError, ImageError
 from yolov3.label_rows import coco_rows
+from yolov3.team import Team
 
 log = logging.getLogger(__name__)
 Predictions = dict[Sample, Candidates]
@@ -58,6 +59,7 @@ def predict(
     classes: dict[int, int],
     options: OptionKeywords,
     on_picture: Callable[[], object],
+    team: Team,
 ) -> Predictions:
     """Pictures that cannot be read are named and left out."""
 
@@ -67,11 +69,13 @@ def predict(
     translation = np.zeros(len(detector.names), np.int64)
     translation[list(classes)] = list(classes.values())
     options = {**options, "classes": None if len(classes) == len(translation) else list(classes)}
-    found = {}
-    for result in detector.stream(list(dict.fromkeys(sample.image for sample in samples)), skip, **options):
-        found[result.source] = Candidates(result.xyxy, result.confidence, translation[result.class_id])
+    pictures, own = list(dict.fromkeys(sample.image for sample in samples)), {}
+    places = {str(picture): place for place, picture in enumerate(pictures)}  # paths may differ between machines
+    for result in detector.stream(team.share(pictures), skip, **options):
+        own[places[str(result.source)]] = Candidates(result.xyxy, result.confidence, translation[result.class_id])
         on_picture()
-    return {sample: found[str(sample.image)] for sample in samples if str(sample.image) in found}
+    found = {pictures[place]: boxes for part in team.gather(own) for place, boxes in part.items()}
+    return {sample: found[sample.image] for sample in samples if sample.image in found}
 
 
 class _Places(dict[str, int]):

@@ -1,16 +1,17 @@
 """`train` and `pretrain`. Their arguments are checked before PyTorch is imported."""
 
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolov3.errors import Yolov3Error, require
-from yolov3.files import PathLike, read_yaml
+from yolov3.files import PathLike, is_free, new_run_folder, read_yaml
+from yolov3.training.launching import launch
 from yolov3.training.settings import chosen_settings
 
 if TYPE_CHECKING:
     from yolov3.evaluation.scoring import Evaluation
-    from yolov3.training.runs import Session
 
 
 def train(data: PathLike | None = None, model: PathLike | None = None, **options: Any) -> "Evaluation":
@@ -19,22 +20,22 @@ def train(data: PathLike | None = None, model: PathLike | None = None, **options
     The options are `out`, `resume`, `progress`, and any of `Settings`, such as `epochs`, `minutes`, `imgsz` and
     `recipe`. Those overrule the YAML file `config`.
     """
-    return _session("train", data=data, model=model, **options).train_detector()
+    return _run("train", data=data, model=model, **options)
 
 
 def pretrain(data: PathLike | None = None, model: PathLike | None = None, **options: Any) -> dict[str, Any]:
     """Train a backbone as a classifier of class folders, with the options of `train`. Returns top1, top5 and model."""
-    return _session("pretrain", data=data, model=model, **options).train_classifier()
+    return _run("pretrain", data=data, model=model, **options)
 
 
-def _session(
+def _run(
     command: str,
     out: PathLike | None = None,
     resume: PathLike | None = None,
     config: PathLike | None = None,
     progress: bool = True,
     **given: Any,
-) -> "Session":
+) -> Any:
     started = time.monotonic()
     chosen = chosen_settings(read_yaml(Path(config).expanduser()) if config else {}, given)
     if "data" in chosen:
@@ -45,10 +46,19 @@ def _session(
     if len(folders) > 1:
         raise Yolov3Error("a resumed run continues in its own folder; leave out --out")
     folder = next(iter(folders.values()), None)
-    if folder and not resume and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    # torchrun restarts a run with its first command. The leader then looks for the checkpoint.
+    may_restart = int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) > 0
+    if may_restart and not folder:
+        raise Yolov3Error("with torchrun --max-restarts, give --out, so that a restart finds its checkpoint")
+    if folder and not (resume or may_restart) and not is_free(folder):
         raise Yolov3Error(f"{folder} is not empty; give a new folder, or continue its run with --resume")
     for package in ("torch", "tensorboard"):
         require(package, "train", "training")
+    if "," in (devices := chosen.get("device", "")):
+        folder = folder or new_run_folder(command)
+        job = {"command": command, "chosen": chosen, "resume": bool(resume), "started": started, "progress": progress}
+        launch(devices, job | {"out": str(folder)})
+        chosen, resume = {"device": devices.partition(",")[0]}, folder  # a finished run only gives its scores
     from yolov3.training.runs import Session
 
-    return Session(command, chosen, folder, bool(resume), started, progress)
+    return Session(command, chosen, folder, bool(resume), started, progress, may_restart).run()

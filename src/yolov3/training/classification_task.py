@@ -17,6 +17,7 @@ from yolov3.drawing import draw_detections
 from yolov3.graph import Size
 from yolov3.model import Model
 from yolov3.parallel import ordered_map
+from yolov3.team import Team
 from yolov3.training.augmentation import recolour, warp
 from yolov3.training.settings import Settings
 from yolov3.training.task import Moment, PictureCache, Task
@@ -29,9 +30,9 @@ LABEL_SMOOTHING = 0.1
 class ClassificationTask(Task):
     command, metric, logged = "pretrain", "top1", ("top1", "top5")
 
-    def __init__(self, folders: ClassFolders, model: Model, settings: Settings) -> None:
+    def __init__(self, folders: ClassFolders, model: Model, settings: Settings, team: Team) -> None:
         self._folders, self._settings, self._size = folders, settings, np.array(model.size)
-        self._cache = PictureCache(self._covering)
+        self._cache, self._team = PictureCache(self._covering), team
         self.pictures, self.held_out = len(folders.train), len(folders.val)
         self.fingerprint = hashlib.sha256(
             repr([(path.name, label) for path, label in folders.train + folders.val]).encode()
@@ -47,16 +48,18 @@ class ClassificationTask(Task):
         return np.ascontiguousarray(crop[:, ::-1]) if flip else crop
 
     def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:
-        rng = np.random.default_rng([self._settings.seed, 2, moment.number])
         paths, labels = zip(*(self._folders.train[index] for index in indices))
         crops = []
-        for path in paths:
+        for path, rng in zip(paths, moment.generators(self._settings.seed, len(paths))):
             scale = (
                 CENTRE_CROP / math.sqrt(rng.uniform(LEAST_CROP, 1)) * rng.uniform(1, 1 + 2 * self._settings.jitter, 2)
             )
             crop = self._crop(self._cache[path], scale, rng.random(2), rng.random() < self._settings.flip)
             crops.append(recolour(crop, self._settings, rng))
         return np.stack(crops), np.array(labels, np.int64)
+
+    def fill_cache(self) -> None:
+        self._cache.fill(path for path, _ in self._folders.train)
 
     def loss(self, outputs: list[Tensor], images: Tensor, targets: list[Tensor]) -> dict[str, Tensor]:
         return {
@@ -73,7 +76,8 @@ class ClassificationTask(Task):
             scores = backend.forward(crop[None], backend.streams)[0].ravel()
             return int(np.flatnonzero(np.argsort(-scores) == example[1])[0])
 
-        ranks = np.array(list(ordered_map(rank, self._folders.val, backend.streams)))
+        own = list(ordered_map(rank, self._team.share(self._folders.val), backend.streams))
+        ranks = np.concatenate(self._team.gather(own))
         return {"top1": float((ranks < 1).mean()), "top5": float((ranks < 5).mean()), "images": len(ranks)}
 
     def draw(self, batch: tuple[np.ndarray, ...]) -> list[Image.Image]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from yolov3.team import Team
 from yolov3.training.settings import Settings
 from yolov3.training.task import Moment, Task
 
@@ -30,16 +31,19 @@ class Times:
 
 
 class Clock:
-    def __init__(self, settings: Settings, task: Task, times: Times) -> None:
+    def __init__(self, settings: Settings, task: Task, times: Times, team: Team) -> None:
         assert settings.batch
         self._settings, self._task, self._batch, self.times = settings, task, settings.batch, times
         self._batches_per_epoch = math.ceil(task.pictures / settings.batch)
         self._origin = time.monotonic() - times.seconds
-        self._order = (-1, np.empty(0, int))
+        self._order, self._team = (-1, np.empty(0, int)), team
+
+    def tick(self) -> None:
+        """Time moves only here, and alike for a whole team, so that its members decide everything alike."""
+        [self.times.seconds] = self._team.greatest(time.monotonic() - self._origin)
 
     @property
     def seconds(self) -> float:
-        self.times.seconds = time.monotonic() - self._origin
         return self.times.seconds
 
     @property
@@ -60,12 +64,13 @@ class Clock:
         return min(spent / max(budget - times.seconds_setting_up - ending, budget / 4), 1)
 
     def draw(self, number: int) -> tuple[list[int], Moment]:
-        """The pictures of batch `number`. Each epoch is shuffled, and its last batch filled from its first."""
+        """Our part of batch `number`. Each epoch is shuffled, and its last batch filled from its first."""
         epoch, place = divmod(number, self._batches_per_epoch)
         if self._order[0] != epoch:
             self._order = epoch, np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._task.pictures)
         indices = self._order[1].take(range(place * self._batch, (place + 1) * self._batch), mode="wrap")
-        return indices.tolist(), Moment(number, epoch, self.progress(number))
+        places = range(self._team.rank, self._batch, self._team.size)
+        return indices[places].tolist(), Moment(number, epoch, self.progress(number), places)
 
     def should_validate(self, progress: float) -> bool:
         times = self.times

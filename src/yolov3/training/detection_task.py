@@ -15,6 +15,7 @@ from yolov3.evaluation.scoring import Evaluation
 from yolov3.graph import Size
 from yolov3.model import Model
 from yolov3.resizing import Resizer
+from yolov3.team import ALONE, Team
 from yolov3.training.augmentation import Augmenter, Scene
 from yolov3.training.loss import YoloLoss
 from yolov3.training.settings import Settings
@@ -30,10 +31,10 @@ MULTI_SCALE = (320 / 416, 608 / 416)  # Darknet's range, with a new size every t
 class DetectionTask(Task):
     command, metric, logged = "train", "ap", ("ap", "ap50", "ap75", "voc07")
 
-    def __init__(self, dataset: Dataset, model: Model, settings: Settings) -> None:
+    def __init__(self, dataset: Dataset, model: Model, settings: Settings, team: Team = ALONE) -> None:
         self._dataset, self._settings, self._names, self._stride = dataset, settings, model.names, model.graph.stride
-        self._samples = dataset.split("train")
-        self._loss, resizer = YoloLoss(model.graph, settings), Resizer.of(model)
+        self._samples, self._team = dataset.split("train"), team
+        self._loss, resizer = YoloLoss(model.graph, settings, team), Resizer.of(model)
         self._canvas = _canvas([resizer.fit(sample.size).canvas for sample in self._samples])
         self._detail = MULTI_SCALE[1] if settings.multi_scale else 1
         self._cache = PictureCache(lambda size: Size(*(round(x * self._detail) for x in resizer.fit(size).content)))
@@ -47,17 +48,19 @@ class DetectionTask(Task):
         if settings.multi_scale:
             scale = np.random.default_rng([settings.seed, 1, moment.number // 10]).uniform(*MULTI_SCALE)
         size = Size(*(max(round(side * scale / self._stride), 1) * self._stride for side in self._canvas.tolist()))
-        rng = np.random.default_rng([settings.seed, 2, moment.number])
-        augment = Augmenter(settings, size, max(size) / self._canvas.max() / self._detail, rng)
         mosaic, mixup = (
             float(np.interp(moment.epoch, epochs, (0, most))) * (moment.progress < PLAIN_FROM)
             for epochs, most in [(MOSAIC_EPOCHS, settings.mosaic), (MIXUP_EPOCHS, settings.mixup)]
         )
-        scenes = [
-            augment(self._scene(index), lambda: self._scene(int(rng.integers(self.pictures))), mosaic, mixup)
-            for index in indices
-        ]
-        return collate(scenes)
+
+        def augmented(index: int, rng: np.random.Generator) -> Scene:
+            augment = Augmenter(settings, size, max(size) / self._canvas.max() / self._detail, rng)
+            return augment(self._scene(index), lambda: self._scene(int(rng.integers(self.pictures))), mosaic, mixup)
+
+        return collate(list(map(augmented, indices, moment.generators(settings.seed, len(indices)))))
+
+    def fill_cache(self) -> None:
+        self._cache.fill(sample.image for sample in self._samples)
 
     def _scene(self, index: int) -> Scene:
         sample = self._samples[index]
@@ -69,7 +72,8 @@ class DetectionTask(Task):
         return self._loss(outputs, Truth(*targets), images.shape[2] * images.shape[3])
 
     def validate(self, model: Model) -> Evaluation:
-        return evaluate(self._dataset, Detector(model, device=self._settings.device), split=self._dataset.held_out)
+        detector = Detector(model, device=self._settings.device)
+        return evaluate(self._dataset, detector, split=self._dataset.held_out, team=self._team)
 
     def draw(self, batch: tuple[np.ndarray, ...]) -> list[Image.Image]:
         return [

@@ -2,16 +2,20 @@
 
 import copy
 import ctypes
+import gc
 import math
 import platform
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
+from yolov3.boxes import Array
 from yolov3.cores import usable_cores
 from yolov3.engine import Engine
 from yolov3.engine.target import host_target
@@ -19,15 +23,13 @@ from yolov3.errors import Yolov3Error
 from yolov3.graph import Graph
 from yolov3.model import ConvWeights, Model
 from yolov3.network import DTYPES, Network, find_device
+from yolov3.team import ALONE, Team
+from yolov3.training.distributed import synchronise_norms, team_mean
 from yolov3.training.optimizers import make_optimizers, rate_factor, update_average
 from yolov3.training.settings import Settings
 from yolov3.training.starting import fixed_layers
 from yolov3.training.task import Task
 from yolov3.validation import parse_size
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def best_precision(device: str) -> str:
@@ -49,62 +51,86 @@ def keep_freed_memory() -> None:
 
 
 class Learner:
-    def __init__(self, model: Model, task: Task, settings: Settings, frozen_layers: int) -> None:
-        self._task, self._settings = task, settings
-        self._device, self._dtype = find_device(settings.device or "cpu"), DTYPES[settings.precision]
+    def __init__(self, model: Model, task: Task, settings: Settings, frozen_layers: int, team: Team = ALONE) -> None:
+        self._task, self._settings, self._team = task, settings, team
+        self.device, self._dtype = find_device(settings.device or "cpu"), DTYPES[settings.precision]
         self.network = Network(model.graph, model.weights)
-        self.network.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if settings.sync_norm and team.size > 1:
+            synchronise_norms(self.network, on_gpu=self.device.type == "cuda")
+        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._average = copy.deepcopy(self.network).requires_grad_(False) if settings.ema else self.network
         self._backbone = {index: block for index, block in self.network.blocks.items() if index < frozen_layers}
         self._fixed = fixed_layers(model.graph, settings.fixed_stride or 0, frozen_layers)
         self._optimizers = make_optimizers(self.network, settings, frozen_layers)
-        self._scaler = torch.amp.GradScaler(self._device.type, enabled=self._dtype == torch.float16)
+        self._scaler = torch.amp.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
+        self._statistics_before = [buffer.clone() for buffer in self._statistics]
+        self._is_thawed: bool | None = None
+        self._shared: nn.Module = self.network
         self.steps, self.rate = 0, 0.0
-        if self._device.type == "cpu":
+        if self.device.type == "cpu":
             keep_freed_memory()
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+        else:
+            torch.backends.cudnn.benchmark = not settings.multi_scale  # it tries every algorithm for each new shape
 
-    def step(self, batches: Sequence[tuple[np.ndarray, ...]], progress: float) -> dict[str, float]:
+    def step(self, batches: Sequence[Sequence[Array]], progress: float) -> dict[str, float]:
         """Learn from `batches`. Returns the loss terms, or nothing for a step that was not finite."""
+        try:
+            return self._step(batches, progress)
+        except torch.OutOfMemoryError:
+            half, twice = max(len(batches[0][0]) // 2, 1) * self._team.size, 2 * self._settings.accumulate
+            raise Yolov3Error(f"out of memory; try --batch {half} --set accumulate={twice}") from None
+
+    def _step(self, batches: Sequence[Sequence[Array]], progress: float) -> dict[str, float]:
         settings = self._settings
-        for index, block in self._backbone.items():  # in eval mode, so that its batch-norm statistics stay too
-            is_learning = index >= self._fixed and progress >= (settings.freeze or 0)
-            block.train(is_learning).requires_grad_(is_learning)
-        statistics = [buffer.clone() for buffer in self._statistics]
+        self._thaw(progress >= (settings.freeze or 0))
+        if self._statistics:
+            torch._foreach_copy_(self._statistics_before, self._statistics)
         terms: dict[str, Any] = defaultdict(float)
-        for batch in batches:
-            try:
+        for number, batch in enumerate(batches, 1):
+            is_local = number < len(batches) and isinstance(self._shared, DistributedDataParallel)
+            with self._shared.no_sync() if is_local else nullcontext():  # type: ignore[operator]
                 for name, term in self._backward(batch, 1 / len(batches)).items():
                     terms[name] += term.detach()
-            except torch.OutOfMemoryError:
-                raise Yolov3Error(f"out of memory; try --batch {max(len(batch[0]) // 2, 1)}") from None
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
         gradients = [parameter.grad for parameter in self.network.parameters() if parameter.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        size, *losses = torch.stack([norm, *terms.values()]).tolist()  # the step's one wait for the device
+        # The step's one wait for the device. A team sees the same figures, so all its members skip the same steps.
+        size, *losses = team_mean(torch.stack([norm, *terms.values()]), self._team).tolist()
         self.rate = (settings.lr or 0) * rate_factor(settings, progress)
         is_finite = math.isfinite(size + sum(losses))
         if is_finite:
             if settings.clip and size > settings.clip:
                 torch._foreach_mul_(gradients, settings.clip / size)
             self._update()
-        elif statistics:
-            torch._foreach_copy_(self._statistics, statistics)
+        elif self._statistics:
+            torch._foreach_copy_(self._statistics, self._statistics_before)
         self._scaler.update()
         self.network.zero_grad()
         return dict(zip(terms, losses)) if is_finite else {}
 
-    def _backward(self, batch: tuple[np.ndarray, ...], share: float) -> dict[str, torch.Tensor]:
-        pixels, *targets = (torch.from_numpy(array).to(self._device, non_blocking=True) for array in batch)
+    def _thaw(self, is_thawed: bool) -> None:
+        if is_thawed == self._is_thawed:
+            return
+        self._is_thawed, self._shared = is_thawed, self.network
+        for index, block in self._backbone.items():  # in eval mode, so that its batch-norm statistics stay too
+            is_learning = is_thawed and index >= self._fixed
+            block.train(is_learning).requires_grad_(is_learning)
+        if self._team.size > 1:  # it shares the gradients only of what learns when it is made
+            gc.collect()  # the hooks of the one before go with it
+            self._shared = DistributedDataParallel(self.network)
+
+    def _backward(self, batch: Sequence[Array], share: float) -> dict[str, torch.Tensor]:
+        pixels, *targets = (torch.as_tensor(array).to(self.device, non_blocking=True) for array in batch)
         images = pixels.permute(0, 3, 1, 2)
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype != torch.float32):
-            if self._fixed and self._device.type == "cpu":
-                features = torch.from_numpy(self._fixed_engine.forward(batch[0])[0])
-                outputs = self.network(features.permute(0, 3, 1, 2), self._fixed)
+        with torch.autocast(self.device.type, self._dtype, enabled=self._dtype != torch.float32):
+            if self._fixed and self.device.type == "cpu":
+                features = torch.from_numpy(self._fixed_engine.forward(pixels.numpy())[0])
+                outputs = self._shared(features.permute(0, 3, 1, 2), self._fixed)
             else:
-                outputs = self.network(images / 255)
+                outputs = self._shared(images / 255)
         terms = {name: term * share for name, term in self._task.loss(outputs, images, targets).items()}
         self._scaler.scale(torch.stack(list(terms.values())).sum()).backward()
         return terms
@@ -113,7 +139,11 @@ class Learner:
     def _fixed_engine(self) -> Engine:
         """Layers that never learn need no gradients, so our own engine runs them, at over twice PyTorch's speed."""
         graph = Graph(self.network.graph.layers[: self._fixed])
-        return Engine(Model(graph, self.network.weights(), (), parse_size(self._settings.imgsz or 0)), "fp32")
+        return Engine(
+            Model(graph, self.network.weights(), (), parse_size(self._settings.imgsz or 0)),
+            "fp32",
+            torch.get_num_threads(),
+        )
 
     def _update(self) -> None:
         for optimizer in self._optimizers:

@@ -7,17 +7,17 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from yolov3.cores import usable_cores
 from yolov3.drawing import contact_sheet, save_picture
 from yolov3.errors import Interrupted, Yolov3Error
 from yolov3.formats import load_model, save_model
 from yolov3.formats.metadata import to_metadata
 from yolov3.model import Model
-from yolov3.parallel import ordered_map
 from yolov3.signals import stop_requests
+from yolov3.team import Team
 from yolov3.terminal import progress_bar
 from yolov3.training.clock import Clock, Times
 from yolov3.training.learner import Learner
+from yolov3.training.loading import load_batches
 from yolov3.training.run_folder import RunFolder
 from yolov3.training.settings import Settings
 from yolov3.training.task import Moment, Task
@@ -41,21 +41,23 @@ class State:
 
 
 class Run:
+    """Every member of a team runs this. Only the leader's touches the folder."""
+
     def __init__(
-        self, folder: RunFolder, model: Model, task: Task, settings: Settings, state: State, times: Times
+        self, folder: RunFolder, model: Model, task: Task, settings: Settings, state: State, times: Times, team: Team
     ) -> None:
-        self._folder, self._task, self._settings, self._state = folder, task, settings, state
-        self._clock, self._model = Clock(settings, task, times), replace(model, weights={})
-        self.learner = Learner(model, task, settings, state.frozen_layers)
+        self._folder, self._task, self._settings, self._state, self._team = folder, task, settings, state, team
+        self._clock, self._model = Clock(settings, task, times, team), replace(model, weights={})
+        self.learner = Learner(model, task, settings, state.frozen_layers, team)
+        self._clock.tick()
         self._saved_at = self._clock.seconds
         self._best_scores: Mapping[str, Any] | None = None
 
     def train(self, show_progress: bool) -> Any:
         """Returns the best model's scores."""
-        clock = self._clock
-        workers = 1 if self._settings.device == "cpu" and usable_cores() < 16 else min(usable_cores(), 8)
+        clock, settings = self._clock, self._settings
         draws = map(clock.draw, itertools.count(clock.times.batches))
-        batches = ordered_map(lambda draw: self._task.batch(*draw), draws, workers)
+        batches = load_batches(self._task, draws, settings.workers or 0, self.learner.device.type == "cuda")
         with closing(batches), stop_requests() as received, progress_bar("Training", None, show_progress) as update:
             if not clock.times.batches:
                 self._begin()
@@ -64,18 +66,24 @@ class Run:
                 update(total=1, completed=(progress := clock.progress()), description=summary)
                 if clock.should_validate(progress):
                     self._validate(progress)
-                if received or clock.seconds - self._saved_at > CHECKPOINT_SECONDS:
+                [stop] = self._team.greatest(received[0] if received else 0)
+                if stop or clock.seconds - self._saved_at > CHECKPOINT_SECONDS:
                     self._save_checkpoint()
-                if received and not self._state.is_finished:
-                    raise Interrupted(f"Stopped and saved. Continue with --resume {self._folder.path}", received[0])
-        self._folder.write_curves(self._state.history)
-        return self._best_scores or self._task.validate(load_model(self._folder.best))
+                if stop and not self._state.is_finished:
+                    raise Interrupted(f"Stopped and saved. Continue with --resume {self._folder.path}", int(stop))
+        self._team.from_leader(lambda: self._folder.write_curves(self._state.history))
+        return self._best_scores or self._task.validate(
+            self._team.from_leader(lambda: load_model(self._folder.best).in_memory())
+        )
 
     def _begin(self) -> None:
-        self._folder.write_settings(self._settings)
-        midway = Moment(0, epoch=20, progress=0.5)  # where there are mosaics too
-        example = self._task.batch(self._clock.draw(0)[0][:16], midway)
-        save_picture(contact_sheet(self._task.draw(example)), self._folder.path / "batch.jpg")
+        def describe() -> None:
+            self._folder.write_settings(self._settings)
+            midway = Moment(0, epoch=20, progress=0.5)  # where there are mosaics too
+            example = self._task.batch(self._clock.draw(0)[0][:16], midway)
+            save_picture(contact_sheet(self._task.draw(example)), self._folder.path / "batch.jpg")
+
+        self._team.from_leader(describe)
         self._save_checkpoint()
         self._clock.times.seconds_setting_up = self._clock.seconds
 
@@ -84,15 +92,17 @@ class Run:
         group = list(itertools.islice(batches, self._settings.accumulate))
         terms.append(self.learner.step(group, clock.progress()))
         clock.times.batches += len(group)
+        clock.tick()
         if len(terms) >= MAX_BAD_STEPS and not any(terms[-MAX_BAD_STEPS:]):
             raise Yolov3Error(DIVERGED)
-        speed = sum(len(batch[0]) for batch in group) / max(clock.seconds - start, 1e-6)
+        speed = self._team.size * sum(len(batch[0]) for batch in group) / max(clock.seconds - start, 1e-6)
         return f"epoch {clock.epoch:.1f}, loss {sum(terms[-1].values()):.3f}, {speed:.1f} pictures/s"
 
     def _validate(self, progress: float) -> None:
         start, losses = self._clock.seconds, self._mean_losses()
-        model = self._current_model()
+        model = self._team.from_leader(self._current_model)  # the members' batch-norm statistics differ a little
         scores = self._task.validate(model)
+        self._clock.tick()
         self._keep_if_best(model, scores, progress)
         self._record(progress, losses, scores)
         is_stale = 0 < self._settings.patience <= self._state.validations_since_best
@@ -121,7 +131,7 @@ class Run:
         if score > state.best:
             state.validations_since_best = 0
         if score >= state.best:  # a tie goes to the model that has learned more
-            save_model(model, self._folder.best)
+            self._team.from_leader(lambda: save_model(model, self._folder.best))
             state.best, self._best_scores = score, scores
 
     def _record(self, progress: float, losses: dict[str, float], scores: Mapping[str, Any]) -> None:
@@ -129,7 +139,7 @@ class Run:
         row = {"epoch": clock.epoch, "step": learner.steps, "seconds": clock.seconds, "lr": learner.rate}
         row |= {f"loss/{name}": value for name, value in losses.items()}
         self._state.history.append(row | {f"val/{key}": scores[key] for key in self._task.logged})
-        self._folder.write_history(self._state.history)
+        self._team.from_leader(lambda: self._folder.write_history(self._state.history))
         figures = ", ".join(f"{key.upper()} {100 * scores[key]:.1f}" for key in self._task.logged)
         log.info("%3.0f%%  epoch %.1f  loss %.3f  %s", 100 * progress, clock.epoch, sum(losses.values()), figures)
 
@@ -140,8 +150,12 @@ class Run:
         return replace(self._model, weights=weights)
 
     def _save_checkpoint(self) -> None:
-        save_model(self._current_model(), self._folder.last)
+        self._team.from_leader(self._write_checkpoint)
+        self._clock.tick()
         self._saved_at = self._clock.seconds
+
+    def _write_checkpoint(self) -> None:
+        save_model(self._current_model(), self._folder.last)
         self._folder.write_checkpoint(
             {
                 "command": self._task.command,

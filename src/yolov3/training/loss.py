@@ -10,6 +10,8 @@ from torch.nn import functional
 
 from yolov3.boxes import TINY, area, centres, intersection, iou, sizes
 from yolov3.graph import Graph
+from yolov3.team import ALONE, Team
+from yolov3.training.distributed import team_mean
 from yolov3.training.settings import Settings
 from yolov3.training.targets import Slots, Truth, assign_many, assign_one, excused, gather
 
@@ -17,8 +19,8 @@ cross_entropy = partial(functional.binary_cross_entropy_with_logits, reduction="
 
 
 class YoloLoss:
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        self._classes, self._settings = graph.classes, settings
+    def __init__(self, graph: Graph, settings: Settings, team: Team = ALONE) -> None:
+        self._classes, self._settings, self._team = graph.classes, settings, team
         self._slots = lru_cache(maxsize=32)(partial(Slots, graph))
 
     def __call__(self, heads: Sequence[Tensor], truth: Truth, image_area: int) -> dict[str, Tensor]:
@@ -52,7 +54,8 @@ class YoloLoss:
             "no_object": settings.no_object_weight * (functional.softplus(raw[..., 4]) * is_negative).sum(),
             "class": settings.class_weight * (labels * is_used).sum(),
         }
-        divisor = len(raw) if settings.loss_per == "image" else is_used.sum().clamp(min=len(raw))
+        positives = team_mean(is_used.sum().float(), self._team)  # as the members' gradients are averaged too
+        divisor = len(raw) if settings.loss_per == "image" else positives.clamp(min=len(raw))
         return {name: term / divisor for name, term in terms.items()}
 
 

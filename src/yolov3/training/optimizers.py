@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -64,31 +65,39 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for kernel in (kernel for kernel in group["params"] if kernel.grad is not None):
-                if not self.state[kernel]:
-                    self.state[kernel]["average"] = torch.zeros_like(kernel)
-                average = self.state[kernel]["average"].lerp_(kernel.grad, 1 - group["momentum"])
-                ahead = kernel.grad.lerp_(average, group["momentum"]).permute(0, 2, 3, 1)  # as it lies in memory
-                rows = max(x for x in range(1, self.FILTERS + 1) if len(kernel) % x == 0)
-                blocks = ahead.reshape(len(kernel) // rows, rows, -1)
-                step = orthogonalised(blocks).reshape(ahead.shape).permute(0, 3, 1, 2)
-                size = 0.2 * math.sqrt(max(blocks.shape[1:]))  # as large as a typical AdamW step
-                kernel.mul_(1 - group["lr"] * group["weight_decay"]).add_(step, alpha=-group["lr"] * size)
+            if not (kernels := [kernel for kernel in group["params"] if kernel.grad is not None]):
+                continue
+            for kernel in (kernel for kernel in kernels if not self.state[kernel]):
+                self.state[kernel]["average"] = torch.zeros_like(kernel)
+            gradients, averages = [x.grad for x in kernels], [self.state[x]["average"] for x in kernels]
+            torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
+            torch._foreach_lerp_(gradients, averages, group["momentum"])
+            torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+            by_rows = defaultdict(list)
+            for kernel in kernels:
+                by_rows[max(x for x in range(1, self.FILTERS + 1) if len(kernel) % x == 0)].append(kernel)
+            for rows, alike in by_rows.items():
+                stored = [kernel.grad.permute(0, 2, 3, 1) for kernel in alike]  # as it lies in memory
+                steps = orthogonalised([x.reshape(len(x) // rows, rows, -1) for x in stored])
+                for kernel, layout, step in zip(alike, stored, steps):
+                    size = 0.2 * math.sqrt(max(step.shape[1:]))  # as large as a typical AdamW step
+                    kernel.add_(step.reshape(layout.shape).permute(0, 3, 1, 2), alpha=-group["lr"] * size)
 
 
-def orthogonalised(blocks: Tensor, steps: int = 5) -> Tensor:
-    """Newton-Schulz: push every singular value of each block towards 1. Only the small Gram matrix is iterated.
+def orthogonalised(layers: Sequence[Tensor], steps: int = 5) -> Iterator[Tensor]:
+    """Newton-Schulz: push every singular value of each block towards 1. Only the small Gram matrices are iterated,
+    those of all `layers` in one batch.
 
     That needs float32: in 16 bits, rounding gives it negative eigenvalues, which the iteration blows up.
     """
-    gram = blocks @ blocks.mT
+    gram = torch.cat([blocks @ blocks.mT for blocks in layers])
     scale = gram.norm(dim=(1, 2), keepdim=True) + 1e-30  # at least the largest eigenvalue
     identity = torch.eye(gram.shape[1], device=gram.device)
     gram, whitening = gram / scale + 1e-4 * identity, identity * scale.rsqrt()
     for _ in range(steps):  # the polynomial is Keller Jordan's, chosen to lift small values fastest
         factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
         gram, whitening = factor @ gram @ factor, factor @ whitening
-    return whitening @ blocks
+    return map(torch.matmul, whitening.split([len(blocks) for blocks in layers]), layers)
 
 
 @torch.no_grad()

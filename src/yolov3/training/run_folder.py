@@ -12,7 +12,7 @@ import yaml
 from torch.utils.tensorboard import SummaryWriter
 
 from yolov3.errors import Yolov3Error
-from yolov3.files import replacing
+from yolov3.files import is_free, replacing
 from yolov3.formats.pytorch import read_torch_file
 from yolov3.report import plot
 from yolov3.training.settings import Settings
@@ -26,6 +26,12 @@ class RunFolder:
         self.path = path
         self.best, self.last = path / "best.safetensors", path / "last.safetensors"
         self.checkpoint = path / "checkpoint.pt"
+
+    def has_begun(self) -> bool:
+        """Whether there is a run to continue. If not, there must be nothing to overwrite."""
+        if not (self.checkpoint.exists() or is_free(self.path)):
+            raise Yolov3Error(f"{self.path} is not empty; give a new folder")
+        return self.checkpoint.exists()
 
     def write_settings(self, settings: Settings) -> None:
         self._write_text("settings.yaml", yaml.safe_dump(asdict(settings), allow_unicode=True, sort_keys=False))

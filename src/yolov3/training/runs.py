@@ -1,11 +1,13 @@
 """Set up a run, new or resumed, and see it through."""
 
 import logging
+import os
 import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from yolov3.cores import usable_cores
 from yolov3.data.class_folders import open_class_folders
 from yolov3.data.dataset import Dataset, summarise
 from yolov3.data.opening import open_dataset
@@ -16,11 +18,14 @@ from yolov3.evaluation.scoring import Evaluation
 from yolov3.files import new_run_folder
 from yolov3.formats.metadata import from_metadata
 from yolov3.model import Model
+from yolov3.network import best_device
+from yolov3.team import Team
 from yolov3.terminal import progress_bar
 from yolov3.training.classification_task import ClassificationTask
 from yolov3.training.clock import Times
 from yolov3.training.detection_task import DetectionTask
-from yolov3.training.learner import best_device, best_precision
+from yolov3.training.distributed import join_team
+from yolov3.training.learner import best_precision
 from yolov3.training.loop import Run, State
 from yolov3.training.optimizers import LEARNING_RATES, WEIGHT_DECAYS
 from yolov3.training.run_folder import RunFolder
@@ -30,7 +35,8 @@ from yolov3.training.task import Task
 
 log = logging.getLogger(__name__)
 DEFAULT_PICTURES_SEEN, DEFAULT_EPOCHS = 20_000, (30, 300)
-MAY_CHANGE = ("data", "device", "precision")  # on resuming, since a run may move to another machine
+MAY_CHANGE = ("data", "device", "precision", "workers")  # on resuming, since a run may move to another machine
+MAX_WORKERS = 12
 PRETRAINED_RATE, PRETRAINED_FREEZE = 0.5, 0.1
 MOBILE_FIXED_STRIDE = 8  # its first layers hold 3% of its backbone's weights, and would take over half of each step
 
@@ -39,32 +45,50 @@ class Session:
     """One call of `train` or `pretrain`."""
 
     def __init__(
-        self, command: str, chosen: dict[str, Any], out: Path | None, resume: bool, started: float, progress: bool
+        self,
+        command: str,
+        chosen: dict[str, Any],
+        out: Path | None,
+        resume: bool,
+        started: float,
+        progress: bool,
+        may_restart: bool = False,
     ) -> None:
-        self._out, self._started, self._progress = out, started, progress
-        self._checkpoint = RunFolder(out).read_checkpoint() if out and resume else {}
+        self._command, self._out, self._started = command, out, started
+        self._team = team = join_team(_device(chosen.get("device")))
+        self._progress = progress and team.is_leader
+        if out and may_restart and not resume:
+            resume = team.from_leader(RunFolder(out).has_begun)
+        self._checkpoint = team.from_leader(RunFolder(out).read_checkpoint) if out and resume else {}
         if self._checkpoint.get("command", command) != command:
             raise Yolov3Error(f"resume {out} with `yolov3 {self._checkpoint['command']}`, which began it")
+        if team.size > 1:  # the device that the team was made for, whatever a checkpoint says
+            chosen = chosen | {"device": _device(chosen.get("device"))}
         self._settings = _resumed(self._checkpoint["settings"], chosen) if resume else make_settings(chosen)
 
-    def train_detector(self) -> Evaluation:
+    def run(self) -> Any:
+        return self._train_detector() if self._command == "train" else self._train_classifier()
+
+    def _train_detector(self) -> Evaluation:
         dataset = self._checked_dataset()
         model, pretrained = self._stored_model() or starting_detector(dataset, self._settings)
-        settings = _resolved(self._settings, model, len(dataset.splits["train"]), pretrained > 0)
-        task = DetectionTask(replace(dataset, problems=()), model, settings)
+        settings = _resolved(self._settings, model, len(dataset.splits["train"]), pretrained > 0, self._team)
+        task = DetectionTask(replace(dataset, problems=()), model, settings, self._team)
         folder, run = self._prepare(model, pretrained, task, settings)
         del model  # the learner has its own copy
         scores: Evaluation = run.train(self._progress)
         scores.figures.update(model=str(folder.best), skipped=sum(x.severity == "skipped" for x in dataset.problems))
-        if not (folder.path / "report.html").exists():
+        if self._team.is_leader and not (folder.path / "report.html").exists():
             save_evaluation(scores, dataset, folder.path)
         return scores
 
-    def train_classifier(self) -> dict[str, Any]:
+    def _train_classifier(self) -> dict[str, Any]:
         folders = open_class_folders(Path(self._settings.data))
         model, pretrained = self._stored_model() or starting_classifier(folders.names, self._settings)
-        settings = _resolved(self._settings, model, len(folders.train), pretrained > 0)
-        folder, run = self._prepare(model, pretrained, ClassificationTask(folders, model, settings), settings)
+        settings = _resolved(self._settings, model, len(folders.train), pretrained > 0, self._team)
+        folder, run = self._prepare(
+            model, pretrained, ClassificationTask(folders, model, settings, self._team), settings
+        )
         return {**run.train(self._progress), "model": str(folder.best)}
 
     def _stored_model(self) -> Start | None:
@@ -92,25 +116,35 @@ class Session:
         saved = self._checkpoint
         if saved and saved["fingerprint"] != task.fingerprint:
             raise DatasetError(f"{settings.data} has changed since this run began; start a new one from its last model")
-        if settings.batch == 1 and max(model.size) <= model.graph.stride:
-            raise Yolov3Error("batch norm needs more values than one such small picture gives; use --batch 2 or more")
+        if len(set(self._team.gather(task.fingerprint))) > 1:
+            raise DatasetError(f"{settings.data} is not the same on every machine")
+        if (settings.batch or 0) % self._team.size:
+            raise Yolov3Error(f"--batch {settings.batch} cannot be shared evenly among {self._team.size} devices")
+        if settings.batch == self._team.size and max(model.size) <= model.graph.stride:
+            raise Yolov3Error("batch norm needs more values than one such small picture gives; use a larger --batch")
         if saved:
             state, times = State(**saved["state"]), Times(**saved["times"])
         else:
             state = State(frozen_layers=min(backbone_layers(model.graph), pretrained or len(model.graph.layers)))
             times = Times(seconds=time.monotonic() - self._started)
-        folder = RunFolder(self._out or new_run_folder(task.command))
-        run = Run(folder, model, task, settings, state, times)
+        folder = RunFolder(self._out or self._team.from_leader(lambda: new_run_folder(task.command)))
+        run = Run(folder, model, task, settings, state, times, self._team)
         if saved:
             run.learner.restore(saved.pop("learner"))
         length = f"{settings.minutes:g} minutes" if settings.minutes else f"{settings.epochs} epochs"
-        details = f"{settings.imgsz}, batch {settings.batch}, {settings.device}, {settings.precision}"
+        devices = f"{settings.device} × {self._team.size}" if self._team.size > 1 else settings.device
+        details = f"{settings.imgsz}, batch {settings.batch}, {devices}, {settings.precision}"
         verb = "Resuming" if saved else "Training"
-        log.info("%s on %d pictures for %s: %s. The run is in %s", verb, task.pictures, length, details, folder.path)
+        if not state.is_finished:
+            log.info(
+                "%s on %d pictures for %s: %s. The run is in %s", verb, task.pictures, length, details, folder.path
+            )
         return folder, run
 
 
 def _resumed(stored: dict[str, Any], chosen: dict[str, Any]) -> Settings:
+    if chosen.get("device", stored["device"]) != stored["device"]:
+        stored = stored | {"workers": None}
     if changed := [key for key, value in chosen.items() if value != stored.get(key) and key not in MAY_CHANGE]:
         raise Yolov3Error(
             f"a resumed run keeps its settings, and {changed[0]} was {stored.get(changed[0])}. "
@@ -119,13 +153,18 @@ def _resumed(stored: dict[str, Any], chosen: dict[str, Any]) -> Settings:
     return Settings(**stored | chosen)
 
 
-def _resolved(settings: Settings, model: Model, pictures: int, is_pretrained: bool) -> Settings:
+def _device(wish: str | None) -> str:
+    return best_device() if wish in (None, "auto") else str(wish)
+
+
+def _resolved(settings: Settings, model: Model, pictures: int, is_pretrained: bool, team: Team) -> Settings:
     """Fill in what was left open."""
-    device = best_device() if settings.device in (None, "auto") else str(settings.device)
+    device, cores = _device(settings.device), usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     epochs = min(max(DEFAULT_PICTURES_SEEN // pictures, DEFAULT_EPOCHS[0]), DEFAULT_EPOCHS[1])
     defaults: dict[str, Any] = {
         "epochs": None if settings.minutes else epochs,
-        "batch": (8 if device == "cpu" else 16) * (1 if model.graph.heads else 4),
+        "batch": (8 if device == "cpu" else 16) * (1 if model.graph.heads else 4) * team.size,
+        "workers": 0 if device == "cpu" else min(max(cores - 1, 1), MAX_WORKERS),
         "lr": LEARNING_RATES[settings.optimizer] * (PRETRAINED_RATE if is_pretrained else 1),
         "weight_decay": WEIGHT_DECAYS[settings.optimizer],
         "freeze": PRETRAINED_FREEZE if is_pretrained else 0.0,

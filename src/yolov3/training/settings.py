@@ -29,6 +29,8 @@ class Settings:
     seed: int = _between(0, 2**32, 0)
     device: str | None = None
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    workers: int | None = _between(0, 256, None)  # processes that make batches, for each device
+    sync_norm: bool = False  # batch norm's statistics are of all devices' pictures
 
     # Length
     epochs: int | None = _between(1, 1e6, None)

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +10,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from yolov3.cores import usable_cores
 from yolov3.graph import Size
 from yolov3.images import read_picture
 from yolov3.model import Model
+from yolov3.parallel import ordered_map
 from yolov3.resizing import scaled
 
 CACHE_BYTES = 2 << 30
@@ -24,6 +26,11 @@ class Moment(NamedTuple):
     number: int
     epoch: int
     progress: float
+    places: range | None = None  # of its pictures in the whole team's batch
+
+    def generators(self, seed: int, count: int) -> list[np.random.Generator]:
+        """One for each picture, so that a picture turns out the same whichever process makes it."""
+        return [np.random.default_rng([seed, 2, self.number, place]) for place in self.places or range(count)]
 
 
 class Task(ABC):
@@ -37,6 +44,9 @@ class Task(ABC):
     @abstractmethod
     def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:
         """uint8 pictures [N, H, W, 3], then whatever `loss` takes as targets."""
+
+    @abstractmethod
+    def fill_cache(self) -> None: ...
 
     @abstractmethod
     def loss(self, outputs: list[Tensor], images: Tensor, targets: list[Tensor]) -> dict[str, Tensor]: ...
@@ -54,6 +64,11 @@ class PictureCache:
     def __init__(self, size_of: Callable[[Size], Size]) -> None:
         self._size_of, self._room, self._lock = size_of, CACHE_BYTES, threading.Lock()
         self._kept: dict[Path, np.ndarray] = {}
+
+    def fill(self, paths: Iterable[Path]) -> None:
+        for pixels in ordered_map(self.__getitem__, paths, usable_cores()):
+            if pixels.nbytes > self._room:
+                break
 
     def __getitem__(self, path: Path) -> np.ndarray:
         if (pixels := self._kept.get(path)) is None:

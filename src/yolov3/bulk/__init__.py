@@ -1,0 +1,1 @@
+"""Detection over very many pictures, on Ray Data."""

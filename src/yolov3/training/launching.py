@@ -1,0 +1,98 @@
+"""`--device 0,1`: start a process for each device on this machine, and wait for them. Run as a module, it is one."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from yolov3.cores import usable_cores
+from yolov3.errors import Interrupted, Yolov3Error
+from yolov3.signals import stop_requests
+
+log = logging.getLogger("yolov3")
+
+
+def launch(devices: str, job: dict[str, Any]) -> None:
+    """`job` holds the arguments of a `Session`."""
+    names = [name.strip().removeprefix("cuda:") for name in devices.split(",")]
+    on_cpu = set(names) == {"cpu"}
+    if not on_cpu and not (all(map(str.isdecimal, names)) and len(set(names)) == len(names)):
+        raise Yolov3Error(f"several devices are different GPU numbers, such as 0,1, or else cpu,cpu; not {devices}")
+    with TemporaryDirectory() as temporary, stop_requests() as received:
+        folder = Path(temporary)
+        job = job | {"chosen": job["chosen"] | {"device": "cpu" if on_cpu else "cuda"}}
+        (folder / "job.json").write_text(json.dumps(job | {"log_level": log.getEffectiveLevel()}))
+        shared = {"OMP_NUM_THREADS": str(max(usable_cores() // len(names), 1))}
+        shared |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
+        shared |= {**os.environ, "YOLOV3_RENDEZVOUS": (folder / "rendezvous").as_uri()}
+        shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(len(names)))
+        workers = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, temporary],
+                env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank) if on_cpu else name},
+            )
+            for rank, name in enumerate(names)
+        ]
+        statuses = _wait(workers, received)
+        if any(statuses):
+            raise _failure(folder, statuses, received, job["out"])
+
+
+def _wait(workers: Sequence[subprocess.Popen], received: list[int]) -> list[int | None]:
+    """Until all are done or one has failed. Returns their statuses at that moment."""
+    is_passed_on = False
+    try:
+        while None in (statuses := [worker.poll() for worker in workers]) and not any(statuses):
+            if received and not is_passed_on:
+                is_passed_on = True
+                for worker in workers if os.name == "posix" else ():  # elsewhere the console tells them all
+                    worker.send_signal(received[0])
+            time.sleep(0.1)
+        return statuses
+    finally:
+        for worker in workers:
+            worker.kill()
+            worker.wait()
+
+
+def _failure(folder: Path, statuses: list[int | None], received: list[int], run: str) -> BaseException:
+    """The cause, rather than the broken connections that it led to."""
+    way_out = f" Continue with --resume {run} and the same --device" if Path(run, "checkpoint.pt").exists() else ""
+    if received or (folder / "stopped").exists():
+        return Interrupted(f"Stopped.{way_out}", received[0] if received else 2)
+    if refusals := sorted(folder.glob("*.refusal")):
+        return Yolov3Error(refusals[0].read_text("utf-8"))
+    if killed := [(rank, -status) for rank, status in enumerate(statuses) if status and status < 0]:
+        return Yolov3Error("worker {} was killed by signal {}.".format(*killed[0]) + way_out)
+    crashes = sorted(folder.glob("*.crash"), key=os.path.getmtime)
+    return RuntimeError(f"a worker failed.{way_out}\n{crashes[0].read_text('utf-8') if crashes else ''}")
+
+
+def _work(folder: Path) -> int:
+    from yolov3.training.runs import Session
+
+    job, note = json.loads((folder / "job.json").read_text()), folder / os.environ["RANK"]
+    log.setLevel(job.pop("log_level"))
+    log.addHandler(logging.StreamHandler())
+    try:
+        Session(**job | {"out": Path(job["out"])}).run()
+    except KeyboardInterrupt:
+        (folder / "stopped").touch()
+    except (Yolov3Error, OSError) as error:
+        note.with_suffix(".refusal").write_text(str(error), "utf-8", "replace")
+    except Exception:
+        note.with_suffix(".crash").write_text(traceback.format_exc(), "utf-8", "replace")
+    else:
+        return 0
+    return 1
+
+
+if __name__ == "__main__":
+    sys.exit(_work(Path(sys.argv[1])))

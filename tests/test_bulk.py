@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from pyarrow import parquet
+from support import BLUE, RED, save, squares, write
+
+from yolov3 import Yolov3Error, detect_bulk
+from yolov3.bulk.cluster import ray_cluster
+
+
+@pytest.fixture
+def expected(cli, tmp_path, model_file):
+    """What `detect` prints for a folder with odd names, an empty picture and a bad file."""
+    for number in range(150):
+        pixels = squares((number % 8, number % 3, RED), (number % 5, 3, BLUE))
+        save(pixels, tmp_path / f"in/{number % 2}/{number} 猫.png")
+    save(squares(), tmp_path / "in/empty.png")
+    write(tmp_path / "in/1/bad.jpg", b"nothing")
+    return cli("detect", "in", "--model", model_file, "--json").out
+
+
+def test_the_command_writes_what_detect_prints(tmp_path, model_file, expected):
+    command = [sys.executable, "-m", "yolov3", "bulk", "in", "--model", model_file, "--format", "jsonl", "--out", "o"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (result.returncode, result.stdout) == (
+        1,
+        f"o{os.sep}detections.jsonl\n",
+    ) and "Traceback" not in result.stderr
+    assert (tmp_path / "o/detections.jsonl").read_text() == expected
+    assert "bad.jpg" in (tmp_path / "o/skipped.txt").read_text()
+
+
+def test_parquet_holds_the_same_and_our_own_cluster_stays_on_this_machine(tmp_path, model_file, expected):
+    with ray_cluster(None):
+        import ray
+
+        assert ray.nodes()[0]["NodeManagerAddress"] == "127.0.0.1"
+        assert "dashboard" not in ray._private.worker._global_node.all_processes  # it is what reports usage
+        result = detect_bulk("in", model_file, out="o")
+        with pytest.raises(Yolov3Error, match="but not bf16"):
+            detect_bulk("in", model_file, out="refused", backend="native", precision="bf16")
+    assert parquet.read_table(result.table).to_pylist() == [json.loads(line) for line in expected.splitlines()]
+    assert (result.pictures, len(result.skipped), list(tmp_path.glob("refused/*"))) == (151, 1, [])

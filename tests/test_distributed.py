@@ -1,0 +1,119 @@
+"""Two processes on the CPU, joined by gloo."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import ROOT, square_dataset
+from test_training import CFG, same_weights
+
+from yolov3 import Yolov3Error, evaluate, train
+from yolov3.training.learner import Learner
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return square_dataset(tmp_path_factory.mktemp("squares"), 9)
+
+
+@pytest.fixture(autouse=True)
+def loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def children(process):
+    return [
+        int(pid)
+        for task in Path(f"/proc/{process.pid}/task").iterdir()
+        for pid in (task / "children").read_text().split()
+    ]
+
+
+def test_two_processes_have_the_gradients_and_the_scores_of_one(dataset, tmp_path):
+    for command in ([sys.executable], TORCHRUN):
+        subprocess.run([*command, ROOT / "tests/distributed_worker.py", dataset, tmp_path], check=True)
+    *expected, figures = torch.load(tmp_path / "1-0.pt")
+    assert len(expected[0][0]) < len(expected[0][1]) and 0 < figures["ap"] < 1
+    for rank in range(2):
+        *found, own_figures = torch.load(tmp_path / f"2-{rank}.pt")
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+        assert own_figures == figures
+
+
+def test_a_killed_worker_or_ctrl_c_loses_no_checkpoint(cli, dataset, tmp_path):
+    arguments = ["train", dataset, "--model", CFG, "--epochs", "30", "--batch", "4", "--device", "cpu,cpu"]
+    whole = cli(*arguments, "--out", "whole", "--json")
+    scores = json.loads(whole.out)
+    assert whole.status == 0 and scores["ap50"] > 0.5 and evaluate(dataset, scores["model"]).ap == scores["ap"]
+    for place, mark, status, message in [
+        ("--out", "30%", 2, "killed by signal 9"),
+        ("--resume", "60%", 130, "Stopped"),
+    ]:
+        command = [sys.executable, "-m", "yolov3", *arguments, place, "broken"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+            assert any(mark in line for line in run.stderr)
+            os.kill(*((children(run)[1], signal.SIGKILL) if status == 2 else (run.pid, signal.SIGINT)))
+            errors = run.stderr.read()
+        assert run.returncode == status and message in errors and "--resume" in errors and "Traceback" not in errors
+    assert cli("train", "--resume", "broken", "--device", "cpu,cpu").status == 0
+    assert same_weights(tmp_path / "whole/last.safetensors", tmp_path / "broken/last.safetensors")
+
+
+def test_torchrun_carries_on_after_a_worker_dies(dataset, tmp_path):
+    arguments = [
+        "-m",
+        "yolov3",
+        "train",
+        dataset,
+        "--model",
+        CFG,
+        "--epochs",
+        "30",
+        "--out",
+        tmp_path / "run",
+        "--json",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*TORCHRUN, "--max-restarts=1", *arguments], **pipes) as run:
+        assert any("30%" in line for line in run.stderr)
+        os.kill(children(run)[0], signal.SIGKILL)
+        printed, errors = run.communicate(timeout=200)
+    assert run.returncode == 0 and errors.count("Resuming") == 1 and json.loads(printed)["images"] == 9
+    assert len((tmp_path / "run/results.csv").read_text().splitlines()) == 11
+
+
+def test_a_team_reports_bad_settings_once(cli, dataset):
+    assert "different GPU numbers" in cli("train", dataset, "--device", "0,0").err
+    result = cli("train", dataset, "--model", CFG, "--device", "cpu,cpu", "--batch", 3)
+    assert result.status == 2 and result.err.count("shared evenly") == 1
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader")
+def test_worker_processes_make_the_same_batches(dataset, tmp_path):
+    for workers in (0, 2):
+        train(dataset, CFG, epochs=8, batch=4, workers=workers, device="cpu", out=tmp_path / str(workers))
+    assert same_weights(tmp_path / "0/last.safetensors", tmp_path / "2/last.safetensors")
+
+
+def test_running_out_of_memory_names_a_batch_size(dataset, tmp_path, monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(Learner, "_backward", run_out)
+    with pytest.raises(Yolov3Error, match="try --batch 3 --set accumulate=2"):
+        train(dataset, CFG, batch=6, out=tmp_path)
