@@ -242,3 +242,12 @@ def test_real_datasets(data, name, pictures, boxes):
         pictures,
         boxes,
     )
+
+
+def test_a_maze_of_links_is_refused(tmp_path):
+    for level in range(20):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))
+    with pytest.raises(Yolov3Error, match="over 100 times"):
+        open_dataset(tmp_path / "0")

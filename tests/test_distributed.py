@@ -1,6 +1,7 @@
 """Two processes on the CPU, joined by gloo."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from support import ROOT, square_dataset
 from test_training import CFG, same_weights
 
 from yolov3 import Yolov3Error, evaluate, train
+from yolov3.training.detection_task import DetectionTask
 from yolov3.training.learner import Learner
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
@@ -108,6 +110,16 @@ def test_worker_processes_make_the_same_batches(dataset, tmp_path):
     for workers in (0, 2):
         train(dataset, CFG, epochs=8, batch=4, workers=workers, device="cpu", out=tmp_path / str(workers))
     assert same_weights(tmp_path / "0/last.safetensors", tmp_path / "2/last.safetensors")
+
+
+def test_an_error_in_a_worker_process_ends_them_all(dataset, tmp_path, monkeypatch):
+    make = DetectionTask.batch
+    monkeypatch.setattr(
+        DetectionTask, "batch", lambda task, indices, at: make(task, indices[: at.number < 2 and 9], at)
+    )
+    with pytest.raises(ValueError, match="worker"):
+        train(dataset, CFG, workers=1, device="cpu", out=tmp_path)
+    assert not multiprocessing.active_children()
 
 
 def test_running_out_of_memory_names_a_batch_size(dataset, tmp_path, monkeypatch):

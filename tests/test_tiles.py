@@ -47,6 +47,7 @@ def test_tiles_find_what_the_whole_view_misses(cli, tmp_path, model_file, detect
     assert len(detector(path)) == 0
     rows = json.loads(cli("detect", path, "--model", model_file, "--tile", "--json").out)["detections"]
     assert sorted(row["xyxy"] for row in rows) == sorted(box_of(x, y) for x, y, _ in cells)
+    assert len(detector(path, tile=True, max_det=3)) == 3
     doubled = detector(squares(*cells, size=(512, 224), scale=2), tile=256)
     assert sorted((doubled.xyxy / 2).tolist()) == sorted(row["xyxy"] for row in rows)
     assert detector(squares((1, 1, RED)), tile=True).xyxy.tolist() == [box_of(1, 1)]

@@ -18,6 +18,7 @@ from support import BLUE, RED, box_of, save, squares, write
 from videos import camera, make_video, moving_square, read_sound, read_video
 
 from yolov3 import Yolov3Error
+from yolov3.video import Address
 
 FRAMES = [moving_square(number) for number in range(30)]
 UNEVEN = np.cumsum([0, *np.random.default_rng(0).integers(900, 20000, 29)]).tolist()
@@ -38,6 +39,8 @@ def no_proxy(monkeypatch):
         ("a b 猫.MOV", {"sound": "pcm_s16le"}),
         ("concat:old.avi", {"codec": "mpeg4", "sound": "mp3"}),
         ("broadcast.ts", {"sound": "aac"}),
+        ("cctv.avi", {"codec": "mpeg4", "sound": "pcm_mulaw", "hertz": 8000}),
+        ("dashcam.avi", {"codec": "mpeg4", "sound": "mp3", "hertz": 8000}),
         ("silent.webm", {"codec": "libvpx"}),
         ("old.wmv", {"codec": "wmv2"}),
     ],
@@ -56,7 +59,7 @@ def test_the_output_has_the_same_frames_timing_and_sound(cli, tmp_path, model_fi
     if "sound" in how:
         (start, samples), (new_start, new_samples) = read_sound(source), read_sound(output)
         assert abs(new_start - start) < 0.002 and abs(new_samples.size - samples.size) <= 1024
-        assert np.allclose(new_samples[:, :40000], samples[:, :40000], atol=1e-3)
+        assert np.allclose(new_samples[:, :8000], samples[:, :8000], atol=1e-3)
     if "rate" in how:
         with av.open(output) as file:
             assert file.streams.video[0].average_rate == how["rate"]
@@ -91,6 +94,48 @@ def test_raw_and_joined_recordings_get_steady_times(detector, tmp_path):
         assert np.diff([found.seconds for found in detector.stream(path)]) == pytest.approx([0.04] * 119, abs=1e-4)
 
 
+def test_joined_recordings_keep_all_their_sound(cli, tmp_path, model_file):
+    write(tmp_path / "joined.ts", make_video(tmp_path / "a.ts", FRAMES * 2, sound="aac").read_bytes() * 2)
+    assert cli("detect", "joined.ts", "--model", model_file, "--out", "out").status == 0
+    assert read_sound(tmp_path / "out/joined.mp4")[1].size >= 2 * read_sound(tmp_path / "a.ts")[1].size - 2048
+
+
+def test_sound_that_no_container_takes_is_decoded(cli, tmp_path, model_file):
+    source = make_video(tmp_path / "a.avi", FRAMES, codec="mpeg4", sound="adpcm_ima_wav")
+    assert cli("detect", source, "--model", model_file, "--out", "out").status == 0
+    assert np.array_equal(read_sound(tmp_path / "out/a.mkv")[1], read_sound(source)[1])
+
+
+def test_a_time_lapse_in_avi_keeps_its_times(detector, tmp_path):
+    path = make_video(tmp_path / "slow.avi", FRAMES, rate=1)
+    assert np.diff([found.seconds for found in detector.stream(path)]).tolist() == [1] * 29
+
+
+def test_a_held_last_frame_stays_as_long(cli, tmp_path, model_file):
+    with av.open(make_video(tmp_path / "a.mp4", FRAMES[:1])) as source, av.open(tmp_path / "held.mp4", "w") as held:
+        packet = next(source.demux())
+        packet.duration, packet.stream = round(5 / packet.time_base), held.add_stream_from_template(packet.stream)
+        held.mux(packet)
+    cli("detect", "held.mp4", "--model", model_file, "--out", "out")
+    with av.open(tmp_path / "out/held.mp4") as file:
+        assert file.duration == 5 * av.time_base
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://admin:se@cr/et@cam:554/live", "rtsp://cam:554/live"),
+        ("http://cam/v.cgi?user=me@home&pwd=s@ecret", "http://cam/v.cgi"),
+        ("rtsp://[::1]:554/user=a_password=secret_channel=1", "rtsp://[::1]:554/user=a_"),
+        ("rtsp://admin:sec?ret@cam", "rtsp://"),
+        ("rtmp://site/live/secret", "rtmp://site/live"),
+        ("/dev/video0", "/dev/video0"),
+    ],
+)
+def test_an_address_is_shown_without_its_secrets(url, shown):
+    assert str(Address(url)) == shown
+
+
 def test_a_folder_mixes_pictures_and_videos_and_nothing_is_replaced(cli, tmp_path, model_file, detector):
     save(FRAMES[0], tmp_path / "in/a.png")
     before = make_video(tmp_path / "in/a.mp4", FRAMES[:3]).read_bytes()
@@ -104,7 +149,7 @@ def test_a_folder_mixes_pictures_and_videos_and_nothing_is_replaced(cli, tmp_pat
         detector(tmp_path / "in/a.mp4")
 
 
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
 def test_a_cut_video_gives_what_it_has_and_says_so(cli, tmp_path, model_file, suffix):
     options = {"movflags": "faststart"} if suffix == ".mp4" else {}
     whole = make_video(tmp_path / f"whole{suffix}", FRAMES * 8, options=options).read_bytes()
@@ -169,11 +214,18 @@ def test_a_live_source_reconnects_and_keeps_its_password(cli, tmp_path, model_fi
     assert refused.status == 2 and "refused" in refused.err and "secret" not in refused.err
 
 
-def test_a_file_on_a_web_server_is_not_live(detector, tmp_path):
-    make_video(tmp_path / "a.mp4", FRAMES, options={"movflags": "faststart"})
+def test_a_connection_that_is_lost_while_the_reader_is_busy(detector):
+    with camera([30, 10]) as (url, _):
+        frames = [(found.frame, time.sleep(1.5)) for found in detector.stream(url, lambda _: None, reconnect=1)]
+    assert frames[-1][0] == 39
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "without-duration.ts"])
+def test_a_file_on_a_web_server_is_not_live(detector, tmp_path, name):
+    make_video(tmp_path / name, FRAMES, options={"movflags": "faststart"} if name == "a.mp4" else {})
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        frames = [found.frame for found in detector.stream(f"http://127.0.0.1:{server.server_port}/a.mp4")]
+        frames = [found.frame for found in detector.stream(f"http://127.0.0.1:{server.server_port}/{name}")]
         server.shutdown()
     assert frames == list(range(30))
 

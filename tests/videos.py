@@ -16,7 +16,9 @@ def moving_square(number):
     return squares((number % 8, 1, RED))
 
 
-def make_video(path, frames, times=None, rate=25, sound=None, turn=None, codec="h264", aspect=None, options=None):
+def make_video(
+    path, frames, times=None, rate=25, sound=None, turn=None, codec="h264", aspect=None, options=None, hertz=48000
+):
     """`times` are in 1/90000 s. `turn` is degrees anticlockwise, and whether to mirror."""
     with av.open(path, "w", options=options) as file:
         stream = file.add_stream(codec, rate, {"crf": "10", "g": "10"} if codec == "h264" else {"b": "2000000"})
@@ -28,7 +30,7 @@ def make_video(path, frames, times=None, rate=25, sound=None, turn=None, codec="
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         if sound:
-            audio, samples = file.add_stream(sound, 48000, layout="mono"), int(48000 * len(frames) / rate)
+            audio, samples = file.add_stream(sound, hertz, layout="mono"), int(48000 * len(frames) / rate)
             tone = (9000 * np.sin(np.arange(samples) * 0.05)).astype(np.int16)
             for start in range(0, samples, 960):
                 chunk = av.AudioFrame.from_ndarray(tone[None, start : start + 960], "s16", "mono")

@@ -15,6 +15,11 @@ COCO_IDS = tuple(number for number in range(1, 91) if number not in (12, 26, 29,
 VOC_SPELLINGS = {"motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv"}
 
 
+def whole_letters(name: str) -> str:
+    """JSON and YAML can escape a letter as two halves. Those are joined, and a lone half could never be written."""
+    return name.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def canonical(name: str) -> str:
     """The same for "Dining_Table" and "diningtable", and for VOC's and COCO's words for one thing."""
     squeezed = re.sub(r"[\s_/-]+", "", name.casefold()) or name

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from platformdirs import user_cache_path
 from yolov3.errors import FileError
 
 PathLike = str | os.PathLike[str]
+MAX_LINKS_TO_A_FOLDER = 100
 RUNS_MARK = ".yolov3-runs"  # so that our own results are never taken for input
 
 
@@ -55,8 +57,15 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def walk_files(folder: Path, depth: int | None = None) -> Iterator[Path]:
     """The files down to `depth` folders below `folder`, in order, but for hidden ones, our runs and links that loop."""
+    visits: Counter[str] = Counter()
     for parent, folders, names in os.walk(folder, followlinks=True):
         base = Path(parent)
+        if base.is_symlink():  # a maze of links has more paths than could ever be walked
+            visits[target := os.path.realpath(base)] += 1
+            if visits[target] > MAX_LINKS_TO_A_FOLDER:
+                raise FileError(
+                    folder, f"links in it lead to {target} over {MAX_LINKS_TO_A_FOLDER} times; give a subfolder"
+                )
         is_deepest = depth is not None and len(base.parts) - len(folder.parts) >= depth
         visible = [] if is_deepest else [name for name in folders if not name.startswith((".", "__MACOSX"))]
         folders[:] = sorted(name for name in visible if not _is_loop(base / name) and not _is_ours(base / name))

@@ -34,6 +34,10 @@ class Sifting(Protocol):
         """For each head, at least the predictions whose objectness is above `conf`. None if they are too many."""
 
 
+def suits_gpu(name: BackendName, precision: Precision) -> bool:
+    return name in ("auto", "torch") and precision in ("auto", *PRECISIONS["torch"])
+
+
 def has_gpu() -> bool:
     """Whether PyTorch can use a CUDA GPU. Importing it takes seconds, so the driver is looked for first."""
     if find_spec("torch") is None:
@@ -59,8 +63,7 @@ def make_backend(
     if threads is not None and not 1 <= threads <= 1024:
         raise Yolov3Error(f"threads must be 1 to 1024, not {threads}")
     if device in (None, "auto"):
-        suits_gpu = name in ("auto", "torch") and precision in ("auto", *PRECISIONS["torch"])
-        device = "cuda" if suits_gpu and has_gpu() else "cpu"
+        device = "cuda" if suits_gpu(name, precision) and has_gpu() else "cpu"
     on_cpu = device == "cpu"
     if name == "auto":
         name = "native" if on_cpu and precision in ("auto", *PRECISIONS["native"]) else "torch"

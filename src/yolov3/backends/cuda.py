@@ -1,6 +1,11 @@
 """CUDA graphs: record the hundreds of small kernels of one pass, and then launch them all with one call."""
 
-from collections.abc import Callable, Sequence
+import gc
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,6 +15,7 @@ Pass = Callable[[Tensor], list[Tensor]]
 Replay = Callable[[Sequence[np.ndarray]], list[Tensor]]
 MAX_RECORDINGS = 64
 USES_BEFORE_RECORDING = 2
+_RECORDING = threading.Lock()
 
 
 class Recordings:
@@ -31,6 +37,25 @@ class Recordings:
         return [output[: len(pictures)] for output in self._replays.get(shape, self._plain)(padded)]
 
 
+@cache
+def device_thread(device: torch.device) -> ThreadPoolExecutor:
+    """All of a GPU's work goes through one thread, since each thread has to make cuDNN's plans anew."""
+    return ThreadPoolExecutor(1, f"yolov3-{device}")
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """A process can make one recording at a time, and the collection of an old one would break it."""
+    with _RECORDING:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
 def recorder(function: Pass, device: torch.device) -> Callable[[tuple[int, ...]], Replay]:
     """Its recordings share their memory, so one's outputs must be read before another is replayed."""
     pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
@@ -38,7 +63,7 @@ def recorder(function: Pass, device: torch.device) -> Callable[[tuple[int, ...]]
     def record(shape: tuple[int, ...]) -> Replay:
         pinned = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
         pixels, graph = torch.zeros(shape, dtype=torch.uint8, device=device), torch.cuda.CUDAGraph()
-        with torch.cuda.device(device):
+        with _alone(), torch.cuda.device(device):
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 function(pixels)  # whatever is set up on first use must not be in the recording

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from yolov3.backends.batching import Batcher, Run
-from yolov3.backends.cuda import Pass, Recordings, Replay, recorder
+from yolov3.backends.cuda import Pass, Recordings, Replay, device_thread, recorder
 from yolov3.choices import Precision
 from yolov3.cores import usable_cores
 from yolov3.decoding import Sifted, logit
 from yolov3.errors import Yolov3Error
 from yolov3.model import Model
 from yolov3.network import DTYPES, Network, find_device
+from yolov3.parallel import submit
 
 LARGEST_BATCH = 64
 SIFTED = 256  # predictions of each head that leave the device
@@ -72,7 +73,8 @@ class TorchBackend:
         def plain(pictures: Sequence[np.ndarray]) -> list[Tensor]:
             return function(torch.from_numpy(np.stack(pictures)).to(self._device))
 
-        replay: Replay = Recordings(plain, recorder(function, self._device)) if self._device.type == "cuda" else plain
+        is_cuda = self._device.type == "cuda"
+        replay: Replay = Recordings(plain, recorder(function, self._device)) if is_cuda else plain
 
         def run(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
             try:
@@ -81,4 +83,4 @@ class TorchBackend:
             except torch.OutOfMemoryError:
                 raise Yolov3Error("the GPU is out of memory; try fewer --threads, or --device cpu") from None
 
-        return run
+        return (lambda pictures: submit(device_thread(self._device), run, pictures)()) if is_cuda else run

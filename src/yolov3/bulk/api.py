@@ -5,9 +5,11 @@ import logging
 import math
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yolov3.backends import suits_gpu
 from yolov3.bulk.cluster import ray_cluster
 from yolov3.choices import TableFormat
 from yolov3.detection.detector import Detector
@@ -46,6 +48,7 @@ def detect_bulk(
     """
     require("ray", "ray", "bulk detection")
     check_choice("format", format, ("parquet", "jsonl"))
+    check_choice("device", keywords.get("device") or "auto", ("auto", "cpu", "cuda"))  # Ray chooses which GPU
     options: Any = {key: keywords.pop(key) for key in OptionKeywords.__annotations__ if key in keywords}
     loaded = load_model(model, **{key: keywords.pop(key) for key in MODEL_KEYWORDS if key in keywords})
     Options(**options).class_ids(loaded.names)
@@ -57,8 +60,8 @@ def detect_bulk(
     folder = Path(out).expanduser() if out else new_run_folder("bulk")
     table, skipped = unused(folder / f"detections.{format}"), []
     setup = {"model": loaded.in_memory(), **keywords}
-    with ray_cluster(address) as resources, result_table(table) as add, progress_bar("Detecting", len(paths)) as update:
-        for rows in _run(paths, setup, options, resources, actors):
+    with ray_cluster(address) as nodes, result_table(table) as add, progress_bar("Detecting", len(paths)) as update:
+        for rows in _run(paths, setup, options, nodes, actors):
             add([line for line in rows["line"] if line])
             skipped += [json.loads(message) for message in rows["error"] if message]
             update(advance=len(rows["line"]))
@@ -70,16 +73,16 @@ def detect_bulk(
 
 
 def _run(
-    paths: list[str], setup: dict[str, Any], options: OptionKeywords, resources: dict[str, float], actors: int | None
+    paths: list[str], setup: dict[str, Any], options: OptionKeywords, nodes: list[dict[str, float]], actors: int | None
 ) -> Iterator[dict[str, Any]]:
     """An actor for each GPU or, without any, for each core."""
     import ray.data
 
-    wants_gpu = setup.get("backend", "auto") != "native" and setup.get("precision") not in ("int16", "int8")
-    gpus = int(resources.get("GPU", 0)) if wants_gpu and setup.get("device") != "cpu" else 0
-    cores, tasks = int(resources.get("CPU", 1)), math.ceil(len(paths) / PICTURES_IN_A_TASK)
-    count = max(min(actors or gpus or cores, gpus or cores, tasks), 1)
-    threads = max(min(cores // count, CORES_FOR_A_GPU) if gpus else 1, 1)
+    gpu_nodes = [node for node in nodes if node.get("GPU")] if _can_use_gpu(setup) else []
+    threads = max(min([CORES_FOR_A_GPU, *(int(x.get("CPU", 0) // x["GPU"]) for x in gpu_nodes)]), 1) if gpu_nodes else 1
+    places = int(sum(x["GPU"] for x in gpu_nodes) or sum(x.get("CPU", 0) for x in nodes))
+    tasks = math.ceil(len(paths) / PICTURES_IN_A_TASK)
+    count = max(min(actors or places, places, tasks), 1)
     context = ray.data.DataContext.get_current().copy()
     context.enable_progress_bars, context.print_on_execution_start = False, False
     context.execution_options.preserve_order = True
@@ -92,12 +95,18 @@ def _run(
             compute=ray.data.ActorPoolStrategy(size=count),
             batch_size=PICTURES_IN_A_TASK,
             num_cpus=threads,
-            num_gpus=int(bool(gpus)),
+            num_gpus=int(bool(gpu_nodes)),
         )
         for rows in results.iter_batches(batch_size=None):
             if refusal := rows["refusal"][0]:
                 raise Yolov3Error(refusal)
             yield rows
+
+
+def _can_use_gpu(setup: dict[str, Any]) -> bool:
+    if setup.get("device") not in (None, "auto"):
+        return setup["device"] == "cuda"
+    return find_spec("torch") is not None and suits_gpu(setup.get("backend", "auto"), setup.get("precision", "auto"))
 
 
 class _Actor:

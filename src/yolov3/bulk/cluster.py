@@ -11,8 +11,12 @@ from yolov3.errors import Yolov3Error
 
 
 @contextmanager
-def ray_cluster(address: str | None) -> Iterator[dict[str, float]]:
-    """Gives the cluster's resources. A connection that the program has made already is used, and left open."""
+def ray_cluster(address: str | None) -> Iterator[list[dict[str, float]]]:
+    """Gives each node's resources. A connection that the program has made already is used, and left open."""
+    if address and address.startswith("ray://"):
+        raise Yolov3Error(
+            "Ray Data does not run through ray://; run this on a node of the cluster, with --address auto"
+        )
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # it warns that our model could be lost, though we hold it
     if not address:
@@ -20,7 +24,7 @@ def ray_cluster(address: str | None) -> Iterator[dict[str, float]]:
     import ray
 
     if ray.is_initialized():
-        yield ray.cluster_resources()
+        yield _resources()
         return
     if address:
         try:
@@ -32,6 +36,12 @@ def ray_cluster(address: str | None) -> Iterator[dict[str, float]]:
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init("local", num_cpus=usable_cores(), include_dashboard=False, logging_level=logging.ERROR)
     try:
-        yield ray.cluster_resources()
+        yield _resources()
     finally:
         ray.shutdown()
+
+
+def _resources() -> list[dict[str, float]]:
+    import ray
+
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -22,12 +22,14 @@ def bulk(
     conf: options.Conf = 0.25,
     iou: options.Iou = 0.45,
     classes: options.Classes = None,
-    max_det: options.MaxDet = 300,
+    max_det: options.MaxDet = None,
     tile: options.Tile = False,
     tile_size: options.TileSize = None,
     backend: options.Backend = "auto",
     precision: options.Precision = "auto",
-    device: Annotated[str | None, Option(metavar="cpu", help="Default: the cluster's GPUs, if it has any.")] = None,
+    device: Annotated[
+        str | None, Option(metavar="cpu|cuda", help="Default: the cluster's GPUs, if it has any.")
+    ] = None,
     out: options.Out = None,
     format: Annotated[TableFormat, Option(help="The kind of table to write.")] = "parquet",
     address: Annotated[str | None, Option(help="A Ray cluster's address, or auto. Default: start one here.")] = None,

@@ -32,7 +32,7 @@ def detect(
     conf: options.Conf = 0.25,
     iou: options.Iou = 0.45,
     classes: options.Classes = None,
-    max_det: options.MaxDet = 300,
+    max_det: options.MaxDet = None,
     nms: Annotated[bool, Option(help="Suppress overlapping boxes.")] = True,
     tile: options.Tile = False,
     tile_size: options.TileSize = None,
@@ -87,7 +87,7 @@ def detect(
             results = stack.enter_context(closing(write_results(results, out, wanted, paths, skip)))
         try:
             for found in tally.follow(results, len(inputs)):
-                if window and not window.show(found.draw(), str(found.source), wait=found.clip is None):
+                if window and not window.show(found):
                     break
         except KeyboardInterrupt:
             status = 0 if tally.is_live else INTERRUPTED  # it is how a live source is meant to end

@@ -27,7 +27,7 @@ def evaluate(
     resize: options.Resize = None,
     conf: options.Conf = 0.001,
     iou: options.Iou = 0.45,
-    max_det: options.MaxDet = 300,
+    max_det: options.MaxDet = None,
     tile: options.Tile = False,
     tile_size: options.TileSize = None,
     backend: options.Backend = "auto",

@@ -26,7 +26,7 @@ Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda, 0 or mps. De
 Threads = Annotated[int | None, Option(metavar="N", help="Default: one for each core that this process may use.")]
 Conf = Annotated[float, Option(help="The least score of a box.")]
 Iou = Annotated[float, Option(help="The most that two boxes of one class may overlap.")]
-MaxDet = Annotated[int, Option(help="The most boxes in one picture.")]
+MaxDet = Annotated[int | None, Option(help="The most boxes in one picture. Default: 300, for each tile if any.")]
 Tile = Annotated[bool, Option("--tile", help="Also look at overlapping tiles, for small objects in a large picture.")]
 TileSize = Annotated[int | None, Option(metavar="PIXELS", help="The finest tiles' size. Default: the network's input.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]

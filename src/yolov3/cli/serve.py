@@ -19,7 +19,7 @@ def serve(
     conf: options.Conf = 0.25,
     iou: options.Iou = 0.45,
     classes: options.Classes = None,
-    max_det: options.MaxDet = 300,
+    max_det: options.MaxDet = None,
     backend: options.Backend = "auto",
     precision: options.Precision = "auto",
     device: options.Device = None,

@@ -5,6 +5,7 @@ from collections import deque
 
 from PIL import Image
 
+from yolov3.detection.detections import Detections
 from yolov3.errors import Yolov3Error
 from yolov3.terminal import plain
 
@@ -24,19 +25,22 @@ class Window:
         self._label = tkinter.Label(self._root, borderwidth=0)
         self._label.pack()
         self._times: deque[float] = deque(maxlen=30)
-        self._is_open, self._is_waiting = True, False
+        self._is_open, self._is_waiting, self._seconds = True, False, 0.0
         self._root.protocol("WM_DELETE_WINDOW", lambda: self._press("q"))
         self._root.bind("<Key>", lambda event: self._press(event.keysym))
 
-    def show(self, picture: Image.Image, name: str, wait: bool) -> bool:
-        """With `wait`, until a key is pressed. Returns whether to go on."""
+    def show(self, found: Detections) -> bool:
+        """A picture stays until a key is pressed, and a file plays no faster than life. Returns whether to go on."""
         from PIL import ImageTk
 
-        root = self._root
+        root, picture, name, wait = self._root, found.draw(), found.source, found.clip is None
         room = SCREEN_SHARE * root.winfo_screenwidth(), SCREEN_SHARE * root.winfo_screenheight()
         picture.thumbnail(room, Image.Resampling.BILINEAR, reducing_gap=1)
         self._photo = ImageTk.PhotoImage(picture, master=root)  # Tk keeps no reference of its own
         self._label.configure(image=self._photo)
+        if found.clip and not found.clip.is_live and found.frame:
+            time.sleep(min(max(self._times[-1] + found.seconds - self._seconds - time.perf_counter(), 0), 1))
+        self._seconds = found.seconds
         self._times.append(time.perf_counter())
         rate = (len(self._times) - 1) / max(self._times[-1] - self._times[0], 1e-9)
         root.title(plain(f"{name} - {'any key for the next' if wait else f'{rate:.1f} frames a second'} - Q to stop"))

@@ -41,6 +41,8 @@ def existing(text: str, homes: Collection[Path], elsewhere: Collection[Path] = (
     Roboflow's ../train/images is train/images. It is never plain images, which would hold the other splits too.
     """
     whole = Path(os.path.expanduser(written_path(text)))  # noqa: PTH111 (Path's raises for an unknown user)
+    if whole.anchor == str(whole):  # the whole disk
+        return None
     tails = [Path(*whole.parts[start:]) for start in range(1, min(len(whole.parts), 64))]
     tails = [tail for tail in tails if named_split(*tail.parts) or not named_split(*whole.parts[-2:])]
     forms = [*tails[:1], whole, *tails] if whole.parts[:1] == ("..",) and named_split(text) else [whole, *tails]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from yolov3.class_names import whole_letters
 from yolov3.data.dataset import Dataset, Sample
 from yolov3.data.locating import closeness
 from yolov3.data.readers import read_layout
@@ -36,7 +37,14 @@ def open_dataset(data: DatasetLike, names: PathLike | None = None, *, need_image
         if all(sample.labels.ignored.all() for sample in samples):
             message = f"the {name} split has no labels at all, so it cannot be used; check where they are"
             reading.report("note", path, message)
-    return Dataset(reading.format, path, class_names, splits, list(dict.fromkeys(reading.problems)), is_seeded)
+    return Dataset(
+        reading.format,
+        path,
+        tuple(map(whole_letters, class_names)),
+        splits,
+        list(dict.fromkeys(reading.problems)),
+        is_seeded,
+    )
 
 
 def _classes(reading: Reading) -> tuple[tuple[str, ...], dict[str | int, int]]:

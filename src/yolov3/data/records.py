@@ -47,6 +47,7 @@ class Reading:
     records: list[Record] = field(default_factory=list)
     names: Sequence[str] = ()
     problems: list[Problem] = field(default_factory=list)
+    _troubled: set[str] = field(default_factory=set)  # the stems of label files that could not be used
 
     @property
     def is_numbered(self) -> bool:
@@ -55,17 +56,17 @@ class Reading:
 
     def report(self, severity: Severity, file: Path, message: str, line: int | None = None) -> None:
         self.problems.append(Problem(severity, file, message, line))
+        if severity == "skipped" and self.format != "yolo":  # whose labels are looked up from their pictures
+            self._troubled.add(without_picture_suffix(file.stem))
 
     def add_background(self, pictures: Iterable[tuple[Path, str | None]]) -> None:
         """Pictures, with their splits, that have no label file. Those whose labels we could not use are left out."""
-        problems = () if self.format == "yolo" else self.problems  # YOLO labels are looked up from their pictures
-        troubled = {without_picture_suffix(x.file.stem) for x in problems if x.severity == "skipped"}
         own = {"voc": ".xml", "labelme": ".json", "yolo": ".txt"}
         for picture, split in pictures:
             others = (picture.with_suffix(suffix) for kind, suffix in own.items() if kind != self.format)
             if foreign := next((path for path in others if path.is_file()), None):
                 self.report("skipped", foreign, f"the other labels are {self.format}; save this one in that format too")
-            elif picture.stem not in troubled:
+            elif picture.stem not in self._troubled:
                 self.records.append(Record(picture, picture, [], split))
 
     @contextmanager

@@ -17,7 +17,7 @@ from yolov3.detection.candidates import MAX_CANDIDATES, Candidates, Decoder
 from yolov3.detection.detections import Detections
 from yolov3.detection.heatmap import add_tile, blank_map, objectness_map
 from yolov3.detection.nms import nms
-from yolov3.detection.options import OptionKeywords, Options
+from yolov3.detection.options import USUAL_MAX_DET, OptionKeywords, Options
 from yolov3.detection.sources import OnError, Source, each_input, is_single, is_video, open_video
 from yolov3.detection.tiles import merge_tiles, tile_windows, whole_boxes
 from yolov3.errors import ImageError, ModelError, VideoError, Yolov3Error, check_choice
@@ -112,7 +112,7 @@ class Detector:
 
     def postprocess(self, heads: Sequence[Head], fit: Fit, options: Options, image: ImageLike) -> Detections:
         """One picture's head outputs to its detections."""
-        classes, limit = options.class_ids(self.names), options.max_det
+        classes, limit = options.class_ids(self.names), options.max_det or USUAL_MAX_DET
         found = self._decoder.candidates(heads, options.conf, classes, max(MAX_CANDIDATES, 10 * limit))
         best = float(found.confidence[0]) if len(found.confidence) else self._decoder.best_score(heads, classes)
         found = found.take(nms(found.xyxy, found.class_id, options.iou, limit) if options.nms else slice(limit))
@@ -193,7 +193,7 @@ class Detector:
             best = max(best, found.best_score if len(parts[-1].xyxy) or not len(found) else 0)
             if heatmap is not None and found.heatmap is not None:
                 add_tile(heatmap, found.heatmap, window)
-        merged = merge_tiles(parts, options.iou if options.nms else 1)
+        merged = merge_tiles(parts, options.iou if options.nms else 1).take(slice(options.max_det))
         return Detections(*merged, self.names, size, image, best, heatmap=heatmap)
 
 

@@ -10,14 +10,14 @@ from yolov3.class_names import match_names
 from yolov3.errors import Yolov3Error, check_choice
 
 Classes = str | int | Sequence[str | int]
-LEAST_TILE = 32
+LEAST_TILE, USUAL_MAX_DET = 32, 300
 
 
 class OptionKeywords(TypedDict, total=False):
     conf: float
     iou: float
     classes: Classes | None
-    max_det: int
+    max_det: int | None
     nms: bool
     tile: bool | int
     heatmap: bool
@@ -30,7 +30,7 @@ class Options:
     conf: float = 0.25  # the least score
     iou: float = 0.45  # the most that two boxes of a class may overlap
     classes: Classes | None = None  # names or numbers; all if None
-    max_det: int = 300
+    max_det: int | None = None  # by default USUAL_MAX_DET, for each tile if there are tiles
     nms: bool = True
     tile: bool | int = False  # or the longer side of the finest tiles, if that is not the network's
     heatmap: bool = False
@@ -39,7 +39,7 @@ class Options:
         for name, value in {"conf": self.conf, "iou": self.iou}.items():
             if not 0 <= value <= 1:
                 raise Yolov3Error(f"{name} is a fraction from 0 to 1, not {value}")
-        if self.max_det < 1:
+        if self.max_det is not None and self.max_det < 1:
             raise Yolov3Error(f"max_det must be at least 1, not {self.max_det}")
         if self.tile not in (False, True) and self.tile < LEAST_TILE:
             raise Yolov3Error(f"a tile is at least {LEAST_TILE} pixels wide, not {self.tile}")

@@ -15,25 +15,25 @@ from yolov3.detection.candidates import Candidates
 from yolov3.detection.nms import nms
 from yolov3.graph import Size
 
-OVERLAP = 0.25  # of a tile's side, at least
+OVERLAP, COARSE_OVERLAP = 0.25, 0.5  # of a tile's side, at least. Coarse tiles are few, so they can afford more
 EDGE = 0.02  # a box that comes this near to a tile's edge is taken to be cut by it
 LEAST_GAIN = 1.25  # a level must magnify so much more than the whole view does
 
 
 def tile_windows(picture: Size, tile: Size) -> np.ndarray:
     """xyxy in whole pixels. The first is the whole picture."""
-    windows = [(0, 0, *picture)]
+    windows, overlap = [(0, 0, *picture)], OVERLAP
     while max(picture.width / tile.width, picture.height / tile.height) >= LEAST_GAIN:
-        columns, rows = map(_spans, picture, tile)
+        columns, rows = (_spans(length, side, overlap) for length, side in zip(picture, tile))
         windows += [(left, top, right, bottom) for (top, bottom), (left, right) in itertools.product(rows, columns)]
-        tile = Size(2 * tile.width, 2 * tile.height)
+        tile, overlap = Size(2 * tile.width, 2 * tile.height), COARSE_OVERLAP
     return np.array(windows)
 
 
-def _spans(length: int, tile: int) -> list[tuple[int, int]]:
+def _spans(length: int, tile: int, overlap: float) -> list[tuple[int, int]]:
     if length <= tile:
         return [(0, length)]
-    steps = math.ceil((length - tile) / (tile * (1 - OVERLAP)))
+    steps = math.ceil((length - tile) / (tile * (1 - overlap)))
     return [(start, start + tile) for start in np.linspace(0, length - tile, steps + 1).round().astype(int).tolist()]
 
 

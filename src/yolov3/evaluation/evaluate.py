@@ -11,7 +11,7 @@ from yolov3 import bundled
 from yolov3.data.dataset import Dataset, Sample
 from yolov3.data.opening import DatasetLike, open_dataset
 from yolov3.detection.detector import Detector
-from yolov3.detection.options import Classes, OptionKeywords, Options
+from yolov3.detection.options import USUAL_MAX_DET, Classes, OptionKeywords, Options
 from yolov3.errors import DatasetError, Yolov3Error
 from yolov3.evaluation.predictions import match_classes, predict, read_results, write_results
 from yolov3.evaluation.scoring import Evaluation, score
@@ -33,7 +33,7 @@ def evaluate(
     classes: Classes | None = None,
     conf: float = 0.001,
     iou: float = 0.45,
-    max_det: int = 300,
+    max_det: int | None = None,
     tile: bool | int = False,
     out: PathLike | None = None,
     progress: bool = False,
@@ -67,7 +67,8 @@ def evaluate(
         protocol["results"] = str(results)
     else:
         detector = model if isinstance(model, Detector) else Detector(model, **detector_options)
-        options: OptionKeywords = {"conf": conf, "iou": iou, "max_det": max_det, "tile": tile}
+        options: OptionKeywords = {"conf": conf, "iou": iou, "tile": tile}
+        options["max_det"] = USUAL_MAX_DET if max_det is None and not tile else max_det
         matched = match_classes(dataset, detector.names, present, every=chosen is None)
         with progress_bar("Detecting", len(samples), progress) as update:
             predictions = predict(detector, samples, matched, options, lambda: update(advance=team.size), team)

@@ -67,7 +67,7 @@ class Section:
         if key not in self.values:
             return self.fail(f"needs {key}=") if default is None else default
         items = self.values[key].rstrip(",").split(",")
-        if not all(re.fullmatch(r"[-+]?(\d{1,15}\.?\d*|\.\d+)([eE][-+]?\d\d?)?", item) for item in items):
+        if not all(re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", item) for item in items):
             self.fail(f"{key}={self.values[key][:80]} is not a number or a list of numbers", key)
         return [float(item) for item in items]
 

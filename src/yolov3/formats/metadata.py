@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from yolov3.choices import Resize
+from yolov3.class_names import whole_letters
 from yolov3.errors import ModelError
 from yolov3.graph import Graph, Layer, Size
 from yolov3.model import Model
@@ -45,7 +46,7 @@ def from_metadata(metadata: Mapping[str, str], path: Path) -> Model:
         raise ModelError(f"{path}: {error}") from None
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ModelError(f"{path}: its description of the model is damaged ({error})") from None
-    return Model(graph, {}, tuple(names), size, resize)
+    return Model(graph, {}, tuple(map(whole_letters, names)), size, resize)
 
 
 def _layer(type: str, **fields: Any) -> Layer:

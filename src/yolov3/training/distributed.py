@@ -50,6 +50,8 @@ class TorchTeam(Team):
 def join_team(device: str) -> Team:
     """The team that this process was started in. On GPUs, each member takes the one of its number on its machine."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if (own := find_device(device)).type == "cuda":
+            torch.cuda.set_device(own)  # or helper threads would take memory on the first GPU too
         return ALONE
     if device == "cuda":
         torch.cuda.set_device(find_device(os.environ["LOCAL_RANK"]))
@@ -85,9 +87,9 @@ def _fresh_part(store: Any, rank: int, size: int) -> Any:
 def _leave() -> None:
     """gloo's threads abort the process if they outlive Python. They end with the last reference to their group."""
     gc.collect()
+    if distributed.is_initialized():  # ending NCCL's group after an error would wait for members that wait for us
+        distributed.destroy_process_group(None if distributed.get_backend() == "gloo" else _values_group())
     _values_group.cache_clear()
-    if distributed.is_initialized():
-        distributed.destroy_process_group()
 
 
 @cache

@@ -95,4 +95,5 @@ def _work(folder: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(_work(Path(sys.argv[1])))
+    if status := _work(Path(sys.argv[1])):
+        os._exit(status)  # an orderly exit could wait for the others, which wait for this one

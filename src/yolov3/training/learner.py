@@ -71,16 +71,18 @@ class Learner:
         if self.device.type == "cpu":
             keep_freed_memory()
             torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-        else:
-            torch.backends.cudnn.benchmark = not settings.multi_scale  # it tries every algorithm for each new shape
 
     def step(self, batches: Sequence[Sequence[Array]], progress: float) -> dict[str, float]:
         """Learn from `batches`. Returns the loss terms, or nothing for a step that was not finite."""
+        # cuDNN may try every algorithm for our one shape, but not for validation's many.
+        was_tuning, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, not self._settings.multi_scale
         try:
             return self._step(batches, progress)
         except torch.OutOfMemoryError:
             half, twice = max(len(batches[0][0]) // 2, 1) * self._team.size, 2 * self._settings.accumulate
             raise Yolov3Error(f"out of memory; try --batch {half} --set accumulate={twice}") from None
+        finally:
+            torch.backends.cudnn.benchmark = was_tuning
 
     def _step(self, batches: Sequence[Sequence[Array]], progress: float) -> dict[str, float]:
         settings = self._settings

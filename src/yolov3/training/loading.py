@@ -22,10 +22,15 @@ def load_batches(task: Task, draws: Iterator[Draw], workers: int, for_gpu: bool)
         yield from ordered_map(lambda draw: task.batch(*draw), draws, threads)
         return
     task.fill_cache()  # before forking, so that all workers share one copy
-    yield from DataLoader(
+    loader = DataLoader(
         _Batches(task), batch_size=None, sampler=draws, num_workers=workers, pin_memory=for_gpu,
         multiprocessing_context="fork", worker_init_fn=_prepare_worker,
     )  # fmt: skip
+    batches: Any = iter(loader)
+    try:
+        yield from batches
+    finally:
+        batches._shutdown_workers()  # it has no public way, and after an error a traceback keeps it alive
 
 
 class _Batches(Dataset):

@@ -1,5 +1,6 @@
 """The one training loop, for detectors and classifiers."""
 
+import gc
 import itertools
 import logging
 from collections.abc import Iterator, Mapping
@@ -102,6 +103,8 @@ class Run:
         start, losses = self._clock.seconds, self._mean_losses()
         model = self._team.from_leader(self._current_model)  # the members' batch-norm statistics differ a little
         scores = self._task.validate(model)
+        if self.learner.device.type == "cuda":
+            gc.collect()  # the detector's GPU memory
         self._clock.tick()
         self._keep_if_best(model, scores, progress)
         self._record(progress, losses, scores)

@@ -144,7 +144,7 @@ class Session:
 
 def _resumed(stored: dict[str, Any], chosen: dict[str, Any]) -> Settings:
     if chosen.get("device", stored["device"]) != stored["device"]:
-        stored = stored | {"workers": None}
+        stored = stored | {"workers": None, "precision": "auto"}
     if changed := [key for key, value in chosen.items() if value != stored.get(key) and key not in MAY_CHANGE]:
         raise Yolov3Error(
             f"a resumed run keeps its settings, and {changed[0]} was {stored.get(changed[0])}. "

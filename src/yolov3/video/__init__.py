@@ -28,8 +28,12 @@ class Address:
         return "://" not in self.location
 
     def __repr__(self) -> str:
-        """Without the login and the query, where cameras take their passwords."""
-        return re.sub(r"(?<=://).*@|\?.*|(?<=[/&_;])(?i:password|passwd|pwd)=.*", "", self.location)
+        """Without the login, the query and an RTMP key, where sources take their passwords."""
+        scheme, separator, rest = self.location.rpartition("://") if self.is_camera else self.location.partition("://")
+        rest = re.split(r"\?|(?<=[/&_;])(?i:password|passwd|pwd)=", rest)[0].rpartition("@")[2]
+        if not re.match(r"(\[.*]|[^/:]*)(:\d+)?(/|$)", rest):  # the cut fell inside a login
+            rest = ""
+        return scheme + separator + ("/".join(rest.split("/")[:2]) if scheme.startswith("rtmp") else rest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +46,7 @@ class Clip:
     time_base: Fraction  # its times are multiples of this
     start: float  # what its own clock says when it begins
     frames: int  # 0 if it does not say
+    end: float  # when its last frame ends; 0 if it does not say
     is_live: bool
     pixel_aspect: Fraction
     colours: tuple[int, int, int]  # FFmpeg's numbers for the matrix, the primaries and the transfer curve

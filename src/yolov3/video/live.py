@@ -65,10 +65,10 @@ class Feed:
 
     def _take_frames(self, video: Video) -> None:
         with closing(video.decode()) as frames:
-            for decoded in frames:
+            for count, decoded in enumerate(frames):
                 if self._is_stopped.is_set():
                     return
-                if not self._received:
+                if not count:
                     video.upright(decoded)  # only an open video can describe itself
                 with self._changed:
                     self._last_arrival = time.monotonic()

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import av
@@ -32,6 +34,23 @@ def open_container(source: Path | Address) -> InputContainer:
         return av.open(source.location, container_options=options, timeout=TIMEOUT_SECONDS, metadata_errors="replace")
     except av.FFmpegError as error:
         raise VideoError(f"cannot open {describe(source)}: {cause(error)}") from None
+
+
+def packets(container: InputContainer, streams: Sequence[av.stream.Stream] = ()) -> Iterator[av.Packet]:
+    """Those of `streams`, or of all."""
+    last = time.monotonic()
+    while True:
+        try:
+            for packet in container.demux(*streams):
+                yield packet
+                last = time.monotonic()
+            return
+        except IndexError:  # PyAV's, at the very end, if a track appeared after the file was opened
+            return
+        except av.error.BlockingIOError:  # a Mac's camera has no frame yet
+            if time.monotonic() - last > TIMEOUT_SECONDS:
+                raise
+            time.sleep(0.005)
 
 
 def describe(source: Path | Address) -> str:

@@ -1,5 +1,6 @@
 """A video's frames, upright and in order."""
 
+from collections import deque
 from collections.abc import Generator
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +15,8 @@ from yolov3.errors import VideoError
 from yolov3.graph import Size
 from yolov3.images import MAX_PIXELS
 from yolov3.video import Address, Clip, Frame
-from yolov3.video.opening import cause, describe, open_container
+from yolov3.video.opening import cause, describe, open_container, packets
+from yolov3.video.timeline import Timeline
 
 USUAL_RATE, FINE_TIME_BASE = Fraction(25), Fraction(1, 90_000)
 MISSING_SECONDS = 1  # a file that ends so much sooner than it says was cut short
@@ -51,32 +53,29 @@ class Video:
             self._container.close()
             raise VideoError(f"{describe(source)} has no video that can be decoded")
         self._stream, self._converter = pictures[0], VideoReformatter()
-        self.is_live = isinstance(source, Address) and not self._container.duration
+        self.is_live = isinstance(source, Address) and not (self._container.duration or (self._container.size or 0) > 0)
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self._stream.thread_type = "SLICE" if self.is_live else "AUTO"  # threads on whole frames hold some back
         self._described: tuple[Clip, Turn] | None = None
 
     def __iter__(self) -> Generator[Frame, None, None]:
         """Every frame. A fault in the file is raised after all that could be read."""
-        seconds, offset = -1.0, 0.0
+        timeline = None
         for number, decoded in enumerate(self.decode()):
             pixels, clip = self.upright(decoded)
-            step = float(1 / clip.rate)
+            timeline, step = timeline or Timeline(float(clip.time_base)), float(1 / clip.rate)
             stamp = number * step if decoded.pts is None else decoded.time - clip.start
-            if number and stamp + offset <= seconds:  # the clock has been set back, as where recordings were joined
-                offset = seconds + step - stamp if seconds - stamp - offset > 1 else offset
-                seconds = max(stamp + offset, seconds + float(clip.time_base))
-            else:
-                seconds = stamp + offset
-            yield Frame(pixels, clip, number, seconds)
+            yield Frame(pixels, clip, number, timeline.place(stamp, step))
 
     def decode(self) -> Generator[av.VideoFrame, None, None]:
         frames, damaged, end, fault = 0, 0, 0.0, ""
+        # AVI has times only in the order of decoding, which is not that of showing.
+        is_avi, stamps = self._container.format.name == "avi", deque[int | None]()
         with self._container as container:
             try:
-                for packet in container.demux():
-                    if packet.pts is not None and packet.time_base:
-                        end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                for packet in packets(container):
+                    if (stamp := packet.pts or packet.dts) and packet.time_base:
+                        end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
                     if packet.stream is not self._stream:
                         continue
                     try:
@@ -84,10 +83,19 @@ class Video:
                     except av.FFmpegError:
                         decoded, damaged = [], damaged + bool(frames)  # a recording may begin between key frames
                     frames += len(decoded)
+                    if is_avi:
+                        stamps.append(packet.dts)
+                        for frame in decoded:
+                            frame.pts = stamps.popleft() if stamps else None
                     yield from decoded
             except av.FFmpegError as error:
                 fault = cause(error)
-            if end and end + MISSING_SECONDS < (container.duration or 0) / av.time_base:
+            declared = (
+                self._stream.frames * (self._stream.time_base or 0)
+                if is_avi
+                else (container.duration or 0) / av.time_base
+            )
+            if end and end + MISSING_SECONDS < declared:
                 fault = "it is cut short"
         if fault or damaged or not frames:
             fault = fault or (f"{damaged:,} damaged ones were left out" if frames else "it is empty or damaged")
@@ -95,17 +103,23 @@ class Video:
 
     def upright(self, decoded: av.VideoFrame) -> tuple[np.ndarray, Clip]:
         clip, turn = self._described = self._described or self._describe(decoded)
-        return turn.apply(self._converter.reformat(decoded, format="rgb24", threads=1).to_ndarray()), clip
+        try:
+            return turn.apply(self._converter.reformat(decoded, format="rgb24", threads=1).to_ndarray()), clip
+        except av.FFmpegError:
+            raise VideoError(f"{describe(self.source)} has colours that FFmpeg cannot turn into RGB") from None
 
     def _describe(self, first: av.VideoFrame) -> tuple[Clip, Turn]:
         stream, turn = self._stream, Turn.of(first)
-        aspect = stream.sample_aspect_ratio or Fraction(1)
+        aspect, start = stream.sample_aspect_ratio or Fraction(1), (self._container.start_time or 0) / av.time_base
         clip = Clip(
             self.source,
             size=Size(first.height, first.width) if turn.swaps else Size(first.width, first.height),
             rate=stream.guessed_rate or USUAL_RATE,
             time_base=FINE_TIME_BASE if self.is_live or first.pts is None else stream.time_base or FINE_TIME_BASE,
-            start=(self._container.start_time or 0) / av.time_base,
+            start=start,
+            end=float(((stream.start_time or 0) + stream.duration) * (stream.time_base or 0)) - start
+            if stream.duration
+            else 0,
             frames=stream.frames,
             is_live=self.is_live,
             pixel_aspect=1 / aspect if turn.swaps else aspect,
