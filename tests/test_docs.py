@@ -1,13 +1,16 @@
 import re
 from dataclasses import fields, replace
 
+import numpy as np
 import pytest
 from support import RED, ROOT, save, square_dataset, squares
+from videos import make_video
 
-from yolov3 import load_model, save_model
+from yolov3 import bundled, load_model, save_model
+from yolov3.images import read_picture
 from yolov3.training.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -19,10 +22,30 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         path.write_text(path.read_text().splitlines()[0])
     for name in ("street.jpg", "photos/a.jpg"):
         save(squares((1, 1, RED)), tmp_path / name)
+    make_video(tmp_path / "road.mp4", [squares()] * 3)
     text = page.read_text("utf-8")
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, {})
     assert [link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (page.parent / link).exists()] == []
+
+
+def test_the_tracking_example_counts_each_person_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    person, frames = read_picture(bundled.SAMPLE_PHOTO).pixels[::2, :384:2], np.full((20, 256, 640, 3), 128, np.uint8)
+    for number, frame in enumerate(frames):
+        for left in (4 * number, 440 - 4 * number):
+            frame[:, left : left + 192] = person
+    make_video(tmp_path / "road.mp4", frames)
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/video.md").read_text("utf-8"), re.DOTALL)[-1], names := {})
+    assert list(names["name_of_track"].values()).count("person") == 2
+
+
+def test_each_linked_function_is_in_its_file():
+    links = re.findall(r"\[`(?:\w+\.)?(\w+)`]\((\.\./src\S+\.py)\)", (ROOT / "docs/how-it-works.md").read_text("utf-8"))
+    assert len(links) > 10
+    assert [
+        x for x, path in links if not re.search(rf"(def|class) {x}\b", (ROOT / "docs" / path).read_text("utf-8"))
+    ] == []
 
 
 def test_every_training_setting_is_documented():

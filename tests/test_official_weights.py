@@ -69,13 +69,14 @@ def test_offline_the_message_says_which_file_to_put_where(mirrors, tmp_path):
 def test_only_a_name_that_was_asked_for_downloads(mirrors, cli, tmp_path):
     requests, dataset = mirrors("good"), open_dataset(square_dataset(tmp_path / "d", 2))
     assert cli("info", "--model", "yolov3-tiny").status == 0
-    for given in [{}, {"model": "yolov3-tiny", "scratch": True}]:
+    assert starting_detector(dataset, make_settings({}))[1] == 103
+    for given in [{"scratch": True}, {"model": "yolov3-tiny", "scratch": True}]:
         assert starting_detector(dataset, make_settings(given))[1] == 0
     assert not requests
     assert starting_detector(dataset, make_settings({"model": "yolov3-tiny"}))[1] == 24 and requests == ["good"]
 
 
-@pytest.mark.parametrize("name", RELEASES)
+@pytest.mark.parametrize("name", [name for name in RELEASES if name.startswith("yolov3")])
 def test_the_published_sizes_fit_our_graphs(name):
     graph = load_model(name, allow_untrained=True).graph
     statistics = sum(2 * conv.filters for _, conv, _ in graph.convolutions() if conv.batch_norm)

@@ -15,6 +15,8 @@ from support import BLUE, RED, ROOT, noise, save, square_dataset, squares, write
 
 from yolov3 import Detector, Yolov3Error, evaluate, load_model, open_dataset, pretrain, save_model, train
 from yolov3.data.writing import write_dataset
+from yolov3.team import ALONE
+from yolov3.training.clock import Clock, Times
 from yolov3.training.detection_task import DetectionTask
 from yolov3.training.settings import make_settings
 from yolov3.training.starting import starting_detector
@@ -131,6 +133,20 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(dataset, trained, tm
     train(dataset, trained.model, epochs=2, freeze=1, out=tmp_path)
     assert same_weights(trained.model, tmp_path / "last.safetensors", [0, 1, 2, 3])
     assert not same_weights(trained.model, tmp_path / "last.safetensors", [5])
+
+
+def test_upright_pictures_are_seen_whole_in_batches_of_their_own(tmp_path):
+    root = square_dataset(tmp_path, 13)
+    for number in range(5):
+        save(squares(size=(64, 128)), root / f"images/train/train{number}.png")
+    dataset, settings = open_dataset(root), make_settings({"model": CFG, "batch": 4, "epochs": 1})
+    task = DetectionTask(dataset, starting_detector(dataset, settings).model, settings)
+    draws = list(map(Clock(settings, task, Times(), ALONE).draw, range(4)))
+    assert {index for indices, _ in draws for index in indices} == set(range(13))
+    shapes = [task.batch(*draw)[0].shape[2:0:-1] for draw in draws]
+    assert {(64, 128), (128, 64)} <= set(shapes) and shapes.count((128, 128)) <= 1
+    for (indices, _), shape in zip(draws, shapes):
+        assert all(np.less_equal(dataset.split("train")[index].size, shape).all() for index in indices)
 
 
 def test_head_rows_are_kept_where_names_match(trained, tmp_path):

@@ -69,12 +69,12 @@ def detect(
         model, cfg, names, anchors=anchors, imgsz=imgsz, resize=resize,
         backend=backend, precision=precision, device=device, threads=threads,
     )  # fmt: skip
-    results = detector.stream(
-        inputs, skip, reconnect, conf=conf, iou=iou, classes=options.listed(classes), max_det=max_det, nms=nms,
-        tile=tile_size or tile, heatmap=heatmap,
-    )  # fmt: skip
     flags = {"pictures": pictures and bool(out or not as_json), "crops": crop, "txt": save_txt}
     flags |= {"json": save_json, "csv": save_csv, "coco": save_coco}
+    results = detector.stream(
+        inputs, skip, reconnect, conf=conf, iou=iou, classes=options.listed(classes), max_det=max_det, nms=nms,
+        tile=tile_size or tile, heatmap=heatmap, keep_pixels=flags["pictures"] or crop or show,
+    )  # fmt: skip
     tally, status = Tally(as_json), 0
     with ExitStack() as stack:
         stack.enter_context(terminating_like_ctrl_c())

@@ -33,6 +33,7 @@ class Detections:
     seconds: float = 0  # and its time
     clip: Clip | None = field(default=None, repr=False)
     heatmap: np.ndarray | None = field(default=None, repr=False)  # objectness, over the picture at a lower resolution
+    pixels: np.ndarray | None = field(default=None, repr=False)  # if they were asked for, and were decoded whole
 
     @property
     def source(self) -> str | None:
@@ -80,9 +81,13 @@ class Detections:
         names: Any = {"class_name": np.array(self.labels, str)}
         return supervision.Detections(self.xyxy.copy(), None, self.confidence.copy(), self.class_id.copy(), data=names)
 
+    def rgb(self) -> np.ndarray:
+        """The upright picture, which is read again unless its pixels were kept."""
+        return read_picture(self.image).pixels if self.pixels is None else self.pixels
+
     def draw(self, pixels: np.ndarray | None = None) -> Image.Image:
         """The picture with the boxes on it. Give its `pixels` to save reading it again."""
-        pixels = read_picture(self.image).pixels if pixels is None else pixels
+        pixels = self.rgb() if pixels is None else pixels
         picture = Image.fromarray(pixels if self.heatmap is None else with_heatmap(pixels, self.heatmap))
         return draw_detections(picture, self.xyxy, self.class_id, self.names, self.confidence)
 

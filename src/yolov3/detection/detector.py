@@ -97,8 +97,8 @@ class Detector:
         if not self.model.graph.heads:
             raise ModelError("this model is a backbone or a classifier: it has no [yolo] heads to detect with")
         checked = Options(**options)
-        checked.class_ids(self.names)
-        return checked
+        ids = checked.class_ids(self.names)
+        return checked if ids is None else replace(checked, classes=ids.tolist())
 
     def forward(self, batch: np.ndarray) -> list[np.ndarray]:
         """The network alone: uint8 RGB [N, H, W, 3] to float32 [N, H / stride, W / stride, channels] for each head."""
@@ -170,7 +170,8 @@ class Detector:
             pixels, size = read_picture(image, self.resizer.reduction)
             fit = self.resizer.fit(size)
             callers = 1 << (len(self._callers) - 1).bit_length()  # rounded up, as each count has its own plan
-            return self._look(fit.apply(pixels), fit, options, image, max(workers, callers))
+            found = self._look(fit.apply(pixels), fit, options, image, max(workers, callers))
+            return replace(found, pixels=pixels) if options.keep_pixels and pixels.shape[1::-1] == size else found
         finally:
             self._callers.pop()
 
@@ -194,7 +195,7 @@ class Detector:
             if heatmap is not None and found.heatmap is not None:
                 add_tile(heatmap, found.heatmap, window)
         merged = merge_tiles(parts, options.iou if options.nms else 1).take(slice(options.max_det))
-        return Detections(*merged, self.names, size, image, best, heatmap=heatmap)
+        return Detections(*merged, self.names, size, image, best, heatmap=heatmap, pixels=pixels if options.keep_pixels else None)
 
 
 def _refuse_video(item: Any) -> ImageLike:

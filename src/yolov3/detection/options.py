@@ -21,6 +21,7 @@ class OptionKeywords(TypedDict, total=False):
     nms: bool
     tile: bool | int
     heatmap: bool
+    keep_pixels: bool
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Options:
     nms: bool = True
     tile: bool | int = False  # or the longer side of the finest tiles, if that is not the network's
     heatmap: bool = False
+    keep_pixels: bool = False  # with the result, so that drawing need not decode the picture again
 
     def __post_init__(self) -> None:
         for name, value in {"conf": self.conf, "iou": self.iou}.items():

@@ -53,7 +53,7 @@ class _Files:
         def write(named: tuple[Detections, Path]) -> Detections:
             found, stem = named
             try:
-                pixels = read_picture(found.image).pixels if {"pictures", "crops"} & {*self._wanted} else None
+                pixels = found.rgb() if {"pictures", "crops"} & {*self._wanted} else None
             except ImageError as error:  # it has gone, or changed, since it was detected in
                 self._on_error(error)
                 return found
@@ -73,7 +73,7 @@ class _Files:
         stem = self._take_stem(clip.source, suffix)
         with writer.writing(self._folder / f"{stem}{suffix}") if writer else nullcontext():
             for found in results:
-                self._write_parts(found, stem / f"{found.frame:06}", np.asarray(found.image))
+                self._write_parts(found, stem / f"{found.frame:06}", found.rgb())
                 if writer:
                     writer.add(
                         np.asarray(found.draw() if len(found) or found.heatmap is not None else found.image),

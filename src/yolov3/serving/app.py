@@ -102,7 +102,7 @@ def make_app(
         """The picture with its boxes drawn on it."""
 
         def work(data: bytes) -> Response:
-            found, file = detector(data, **usual | wishes.keywords()), io.BytesIO()
+            found, file = detector(data, keep_pixels=True, **usual | wishes.keywords()), io.BytesIO()
             format = "jpeg" if picture_suffix(found.size) == ".jpg" else "png"
             write_picture(found.draw(), file, format)
             return Response(file.getvalue(), media_type=f"image/{format}")

@@ -34,6 +34,7 @@ class ClassificationTask(Task):
         self._folders, self._settings, self._size = folders, settings, np.array(model.size)
         self._cache, self._team = PictureCache(self._covering), team
         self.pictures, self.held_out = len(folders.train), len(folders.val)
+        self.kinds = np.zeros(self.pictures, int)
         self.fingerprint = hashlib.sha256(
             repr([(path.name, label) for path, label in folders.train + folders.val]).encode()
         ).hexdigest()

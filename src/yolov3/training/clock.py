@@ -64,13 +64,20 @@ class Clock:
         return min(spent / max(budget - times.seconds_setting_up - ending, budget / 4), 1)
 
     def draw(self, number: int) -> tuple[list[int], Moment]:
-        """Our part of batch `number`. Each epoch is shuffled, and its last batch filled from its first."""
+        """Our part of batch `number`."""
         epoch, place = divmod(number, self._batches_per_epoch)
         if self._order[0] != epoch:
-            self._order = epoch, np.random.default_rng([self._settings.seed, 0, epoch]).permutation(self._task.pictures)
-        indices = self._order[1].take(range(place * self._batch, (place + 1) * self._batch), mode="wrap")
-        places = range(self._team.rank, self._batch, self._team.size)
-        return indices[places].tolist(), Moment(number, epoch, self.progress(number), places)
+            self._order = epoch, self._shuffled(epoch)
+        indices, places = self._order[1][place], range(self._team.rank, self._batch, self._team.size)
+        kinds = tuple(set(self._task.kinds[indices].tolist()))
+        return indices[places].tolist(), Moment(number, epoch, self.progress(number), places, kinds)
+
+    def _shuffled(self, epoch: int) -> np.ndarray:
+        """An epoch's batches, each of one kind of picture as far as possible. A few come twice, to fill the last."""
+        rng = np.random.default_rng([self._settings.seed, 0, epoch])
+        order = np.resize(rng.permutation(self._task.pictures), self._batches_per_epoch * self._batch)
+        by_kind = order[np.argsort(self._task.kinds[order], kind="stable")]
+        return rng.permutation(by_kind.reshape(-1, self._batch))
 
     def should_validate(self, progress: float) -> bool:
         times = self.times

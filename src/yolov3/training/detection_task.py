@@ -35,7 +35,10 @@ class DetectionTask(Task):
         self._dataset, self._settings, self._names, self._stride = dataset, settings, model.names, model.graph.stride
         self._samples, self._team = dataset.split("train"), team
         self._loss, resizer = YoloLoss(model.graph, settings, team), Resizer.of(model)
-        self._canvas = _canvas([resizer.fit(sample.size).canvas for sample in self._samples])
+        # Upright pictures get their own batches. On the others' canvas, a tall object would never be seen whole.
+        fitted = np.array([resizer.fit(sample.size).canvas for sample in self._samples])
+        self.kinds = (fitted[:, 1] > fitted[:, 0]).astype(int)
+        self._canvases = {kind: _canvas(fitted[self.kinds == kind]) for kind in set(self.kinds.tolist())}
         self._detail = MULTI_SCALE[1] if settings.multi_scale else 1
         self._cache = PictureCache(lambda size: Size(*(round(x * self._detail) for x in resizer.fit(size).content)))
         held_out = dataset.split(dataset.held_out)
@@ -47,14 +50,15 @@ class DetectionTask(Task):
         settings, scale = self._settings, 1.0
         if settings.multi_scale:
             scale = np.random.default_rng([settings.seed, 1, moment.number // 10]).uniform(*MULTI_SCALE)
-        size = Size(*(max(round(side * scale / self._stride), 1) * self._stride for side in self._canvas.tolist()))
+        canvas = np.max([canvas for kind, canvas in self._canvases.items() if kind in moment.kinds], 0)
+        size = Size(*(max(round(side * scale / self._stride), 1) * self._stride for side in canvas.tolist()))
         mosaic, mixup = (
             float(np.interp(moment.epoch, epochs, (0, most))) * (moment.progress < PLAIN_FROM)
             for epochs, most in [(MOSAIC_EPOCHS, settings.mosaic), (MIXUP_EPOCHS, settings.mixup)]
         )
 
         def augmented(index: int, rng: np.random.Generator) -> Scene:
-            augment = Augmenter(settings, size, max(size) / self._canvas.max() / self._detail, rng)
+            augment = Augmenter(settings, size, max(size) / canvas.max() / self._detail, rng)
             return augment(self._scene(index), lambda: self._scene(int(rng.integers(self.pictures))), mosaic, mixup)
 
         return collate(list(map(augmented, indices, moment.generators(settings.seed, len(indices)))))
@@ -82,8 +86,8 @@ class DetectionTask(Task):
         ]
 
 
-def _canvas(fitted: Sequence[Size]) -> np.ndarray:
-    """The shape of most pictures, so that 4:3 photos do not pay for a square. Turned ones still mostly fit."""
+def _canvas(fitted: np.ndarray) -> np.ndarray:
+    """The shape of most pictures, so that 4:3 photos do not pay for a square. The others still mostly fit."""
     usual, largest = np.quantile(fitted, [0.7, 0.98], 0, method="higher")
     return np.maximum(usual, 0.75 * largest)
 

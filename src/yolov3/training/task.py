@@ -27,6 +27,7 @@ class Moment(NamedTuple):
     epoch: int
     progress: float
     places: range | None = None  # of its pictures in the whole team's batch
+    kinds: tuple[int, ...] = (0, 1)  # of the pictures in that whole batch
 
     def generators(self, seed: int, count: int) -> list[np.random.Generator]:
         """One for each picture, so that a picture turns out the same whichever process makes it."""
@@ -40,6 +41,7 @@ class Task(ABC):
     pictures: int  # to train on
     held_out: int  # pictures to validate on
     fingerprint: str  # changes if the data does
+    kinds: np.ndarray  # 0 or 1 for each picture; those of a kind are batched together
 
     @abstractmethod
     def batch(self, indices: Sequence[int], moment: Moment) -> tuple[np.ndarray, ...]:

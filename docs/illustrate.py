@@ -1,0 +1,78 @@
+"""Make the pictures of how-it-works.md, and the README's."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from yolov3 import Detector, bundled
+from yolov3.boxes import cxcywh_to_xyxy
+from yolov3.detection.candidates import Decoder
+from yolov3.drawing import Mark, class_colour, contact_sheet, draw_marks
+
+FOLDER, YELLOW, WHITE = Path(__file__).with_name("images"), (255, 214, 10), (255, 255, 255)
+detector = Detector(bundled.MODEL_NAME)
+graph, photo = detector.model.graph, Image.open(bundled.SAMPLE_PHOTO).resize(detector.model.size)
+heads = [(graph.strides()[index], head) for index, head in graph.heads.items()]
+
+
+def gridded(stride: int, cell: np.ndarray) -> Image.Image:
+    picture = photo.point(lambda level: 0.6 * level)
+    draw = ImageDraw.Draw(picture, "RGBA")
+    for at in range(0, picture.width, stride):
+        draw.line([at, 0, at, picture.height], (*WHITE, 70))
+        draw.line([0, at, picture.width, at], (*WHITE, 70))
+    draw.rectangle([*cell * stride, *(cell + 1) * stride], (*YELLOW, 200))
+    return picture
+
+
+def anchor_box(stride: int, cell: np.ndarray, anchor: tuple[float, float]) -> list[float]:
+    return cxcywh_to_xyxy(np.array([*(cell + 0.5) * stride, *anchor])).tolist()
+
+
+def titled(picture: Image.Image, title: str) -> Image.Image:
+    panel = Image.new("RGB", (picture.width, picture.height + 28), "white")
+    panel.paste(picture)
+    ImageDraw.Draw(panel).text((picture.width / 2, picture.height + 14), title, "black", font_size=16, anchor="mm")
+    return panel
+
+
+def save(name: str, panels: list[Image.Image]) -> None:
+    row = np.hstack([np.asarray(contact_sheet([panel])) for panel in panels])
+    Image.fromarray(row).save(FOLDER / name, quality=85)
+
+
+def grids() -> list[Image.Image]:
+    panels = []
+    for stride, head in heads:
+        cell = np.array(photo.size) // stride // 2
+        marks = [Mark(anchor_box(stride, cell, anchor), class_colour(n)) for n, anchor in enumerate(head.own_anchors)]
+        panels.append(titled(draw_marks(gridded(stride, cell), marks), f"stride {stride}"))
+    return panels
+
+
+def decoding() -> list[Image.Image]:
+    (stride, head), outputs = heads[0], [output[0] for output in detector.forward(np.asarray(photo)[None])]
+    boxes, scores = Decoder(graph).decode(outputs[:1], conf=0)
+    best = scores.max(1).argmax()
+    row, column, anchor = np.unravel_index(best, (*outputs[0].shape[:2], len(head.mask)))
+    cell = np.array([column, row])
+    marks = [
+        Mark(boxes[best].clip(0, photo.width), YELLOW, "box"),
+        Mark(anchor_box(stride, cell, head.own_anchors[anchor]), WHITE, "anchor"),
+    ]
+    heat = detector(photo, heatmap=True, conf=1).draw()
+    return [titled(draw_marks(gridded(stride, cell), marks), "the best prediction"), titled(heat, "objectness")]
+
+
+def suppression() -> list[Image.Image]:
+    before, after = detector(photo, nms=False), detector(photo)
+    marks = [Mark(box, class_colour(label)) for box, label in zip(before.xyxy, before.class_id)]
+    return [titled(draw_marks(photo.copy(), marks), f"{len(before)} candidates"), titled(after.draw(), "after NMS")]
+
+
+if __name__ == "__main__":
+    save("grids.jpg", grids())
+    save("decoding.jpg", decoding())
+    save("nms.jpg", suppression())
+    detector(bundled.SAMPLE_PHOTO).save(FOLDER / "demo.jpg")
