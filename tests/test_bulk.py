@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from pyarrow import parquet
@@ -34,6 +35,7 @@ def test_the_command_writes_what_detect_prints(tmp_path, model_file, expected):
 
 
 def test_parquet_holds_the_same_and_our_own_cluster_stays_on_this_machine(tmp_path, model_file, expected):
+    before = set(threading.enumerate())
     with ray_cluster(None):
         import ray
 
@@ -42,5 +44,8 @@ def test_parquet_holds_the_same_and_our_own_cluster_stays_on_this_machine(tmp_pa
         result = detect_bulk("in", model_file, out="o")
         with pytest.raises(Yolov3Error, match="but not bf16"):
             detect_bulk("in", model_file, out="refused", backend="native", precision="bf16")
+    for thread in set(threading.enumerate()) - before:
+        thread.join(0 if thread.daemon else 10)
+        assert thread.daemon or not thread.is_alive()  # or the process could not end
     assert parquet.read_table(result.table).to_pylist() == [json.loads(line) for line in expected.splitlines()]
     assert (result.pictures, len(result.skipped), list(tmp_path.glob("refused/*"))) == (151, 1, [])

@@ -95,7 +95,7 @@ def test_torchrun_carries_on_after_a_worker_dies(dataset, tmp_path):
         assert any("30%" in line for line in run.stderr)
         os.kill(children(run)[0], signal.SIGKILL)
         printed, errors = run.communicate(timeout=200)
-    assert run.returncode == 0 and errors.count("Resuming") == 1 and json.loads(printed)["images"] == 9
+    assert run.returncode == 0 and errors.count("Resuming") == 1 and json.loads(printed.splitlines()[-1])["images"] == 9
     assert len((tmp_path / "run/results.csv").read_text().splitlines()) == 11
 
 

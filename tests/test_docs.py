@@ -1,6 +1,7 @@
 import re
 from dataclasses import fields, replace
 
+import cv2
 import numpy as np
 import pytest
 from support import RED, ROOT, save, square_dataset, squares
@@ -25,7 +26,8 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     make_video(tmp_path / "road.mp4", [squares()] * 3)
     text = page.read_text("utf-8")
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, {})
+        if "readNetFromONNX" not in example or int(cv2.__version__[0]) >= 5:
+            exec(example, {})
     assert [link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (page.parent / link).exists()] == []
 
 

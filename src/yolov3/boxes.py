@@ -25,6 +25,11 @@ def xyxy_to_cxcywh(boxes: Array) -> Array:
     return namespace(boxes).concatenate([centres(boxes), sizes(boxes)], axis=-1)
 
 
+def xyxy_to_xywh(boxes: Array) -> Array:
+    """To COCO's left, top, width and height."""
+    return namespace(boxes).concatenate([boxes[..., :2], sizes(boxes)], axis=-1)
+
+
 def centres(xyxy: Array) -> Array:
     return (xyxy[..., :2] + xyxy[..., 2:]) / 2
 

@@ -34,7 +34,7 @@ class FileError(Yolov3Error):
         self.path, self.cause, self.line = path, cause, line
 
     def __str__(self) -> str:
-        return f"{self.path}{f', line {self.line}' if self.line else ''}: {self.cause}"
+        return located(self.path, self.line, self.cause)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -43,6 +43,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+def located(path: Path, line: int | None, message: str) -> str:
+    return f"{path}, line {line}: {message}" if line else f"{path}: {message}"
 
 
 def require(package: str, extra: str, purpose: str) -> None:

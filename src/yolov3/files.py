@@ -41,6 +41,10 @@ def read_lines(path: Path, limit: int = 16 << 20) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
+def read_names(path: Path) -> list[str]:
+    return [line for _, line in read_lines(path)]
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     """A YAML mapping with every value left as text, so that a class called `no` or `007` keeps its name."""
     import yaml

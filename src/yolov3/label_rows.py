@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from yolov3.boxes import sizes, xyxy_to_cxcywh
+from yolov3.boxes import xyxy_to_cxcywh, xyxy_to_xywh
 from yolov3.graph import Size
 
 
@@ -17,7 +17,7 @@ def yolo_rows(xyxy: np.ndarray, class_id: np.ndarray, size: Size) -> str:
 def coco_rows(
     image_id: int | str, xyxy: np.ndarray, confidence: np.ndarray, class_id: np.ndarray, category_ids: Sequence[int]
 ) -> list[dict[str, Any]]:
-    boxes = np.hstack([xyxy[:, :2], sizes(xyxy)], dtype=np.float64).round(3).tolist()
+    boxes = xyxy_to_xywh(xyxy.astype(np.float64)).round(3).tolist()
     return [
         {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": round(score, 8)}
         for box, score, label in zip(boxes, confidence.tolist(), class_id.tolist())

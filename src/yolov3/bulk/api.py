@@ -4,7 +4,8 @@ import json
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,8 +61,13 @@ def detect_bulk(
     folder = Path(out).expanduser() if out else new_run_folder("bulk")
     table, skipped = unused(folder / f"detections.{format}"), []
     setup = {"model": loaded.in_memory(), **keywords}
-    with ray_cluster(address) as nodes, result_table(table) as add, progress_bar("Detecting", len(paths)) as update:
-        for rows in _run(paths, setup, options, nodes, actors):
+    with (
+        ray_cluster(address) as nodes,
+        result_table(table) as add,
+        progress_bar("Detecting", len(paths)) as update,
+        closing(_run(paths, setup, options, nodes, actors)) as batches,
+    ):
+        for rows in batches:
             add([line for line in rows["line"] if line])
             skipped += [json.loads(message) for message in rows["error"] if message]
             update(advance=len(rows["line"]))
@@ -74,7 +80,7 @@ def detect_bulk(
 
 def _run(
     paths: list[str], setup: dict[str, Any], options: OptionKeywords, nodes: list[dict[str, float]], actors: int | None
-) -> Iterator[dict[str, Any]]:
+) -> Generator[dict[str, Any], None, None]:
     """An actor for each GPU or, without any, for each core."""
     import ray.data
 
@@ -97,10 +103,12 @@ def _run(
             num_cpus=threads,
             num_gpus=int(bool(gpu_nodes)),
         )
-        for rows in results.iter_batches(batch_size=None):
-            if refusal := rows["refusal"][0]:
-                raise Yolov3Error(refusal)
-            yield rows
+        # Unless the batches are closed, Ray's threads outlive an error, and keep the process from ending.
+        with closing(iter(results.iter_batches(batch_size=None, prefetch_batches=0))) as batches:
+            for rows in batches:
+                if refusal := rows["refusal"][0]:
+                    raise Yolov3Error(refusal)
+                yield rows
 
 
 def _can_use_gpu(setup: dict[str, Any]) -> bool:

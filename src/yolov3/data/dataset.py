@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from yolov3.class_names import coco_category_ids, picture_id
-from yolov3.errors import DatasetError
+from yolov3.errors import DatasetError, located
 from yolov3.graph import Size
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Problem:
         return f"line {self.line}: {self.message}" if self.line else self.message
 
     def __str__(self) -> str:
-        return f"{self.file}{',' if self.line else ':'} {self.located_message}"
+        return located(self.file, self.line, self.message)
 
 
 class Labels(NamedTuple):

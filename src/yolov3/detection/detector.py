@@ -13,13 +13,13 @@ from yolov3.backends import Sifting, make_backend
 from yolov3.boxes import area
 from yolov3.choices import BackendName, Precision, Resize
 from yolov3.decoding import Head
-from yolov3.detection.candidates import MAX_CANDIDATES, Candidates, Decoder
+from yolov3.detection.candidates import MAX_CANDIDATES, Decoder
 from yolov3.detection.detections import Detections
-from yolov3.detection.heatmap import add_tile, blank_map, objectness_map
+from yolov3.detection.heatmap import objectness_map
 from yolov3.detection.nms import nms
 from yolov3.detection.options import USUAL_MAX_DET, OptionKeywords, Options
 from yolov3.detection.sources import OnError, Source, each_input, is_single, is_video, open_video
-from yolov3.detection.tiles import merge_tiles, tile_windows, whole_boxes
+from yolov3.detection.tiles import detect_tiles
 from yolov3.errors import ImageError, ModelError, VideoError, Yolov3Error, check_choice
 from yolov3.files import PathLike
 from yolov3.formats import ModelLike, Names, load_model
@@ -164,7 +164,8 @@ class Detector:
             found = self._detect(image.pixels, options, workers)
             return replace(found, frame=image.number, seconds=image.seconds, clip=image.clip)
         if options.tile:
-            return self._detect_tiles(image, options)
+            untiled = replace(options, tile=False, keep_pixels=False)
+            return detect_tiles(image, self.model, options, lambda tiles: self._detect_each(tiles, untiled, _raise))
         self._callers.append(None)
         try:
             pixels, size = read_picture(image, self.resizer.reduction)
@@ -181,21 +182,6 @@ class Detector:
         heads = [output[0] for output in self.backend.forward(canvas[None], sharing)]
         found = self.postprocess(heads, fit, options, image)
         return replace(found, heatmap=objectness_map(heads, fit, len(self.names))) if options.heatmap else found
-
-    def _detect_tiles(self, image: ImageLike, options: Options) -> Detections:
-        pixels, size = read_picture(image)
-        scale = 1 if options.tile is True else options.tile / max(self.model.size)
-        windows = tile_windows(size, Size(*(max(round(side * scale), 1) for side in self.model.size)))
-        untiled, heatmap = replace(options, tile=False), blank_map(size) if options.heatmap else None
-        parts, best = [], 0.0
-        views = (pixels[top:bottom, left:right] for left, top, right, bottom in windows)
-        for window, found in zip(windows, self._detect_each(views, untiled, _raise)):
-            parts.append(whole_boxes(Candidates(found.xyxy, found.confidence, found.class_id), window, size))
-            best = max(best, found.best_score if len(parts[-1].xyxy) or not len(found) else 0)
-            if heatmap is not None and found.heatmap is not None:
-                add_tile(heatmap, found.heatmap, window)
-        merged = merge_tiles(parts, options.iou if options.nms else 1).take(slice(options.max_det))
-        return Detections(*merged, self.names, size, image, best, heatmap=heatmap, pixels=pixels if options.keep_pixels else None)
 
 
 def _refuse_video(item: Any) -> ImageLike:

@@ -16,7 +16,6 @@ from yolov3.detection.tables import TABLES
 from yolov3.drawing import picture_suffix, save_picture
 from yolov3.errors import ImageError
 from yolov3.files import safe_file_name, unused
-from yolov3.images import read_picture
 from yolov3.label_rows import yolo_rows
 from yolov3.parallel import ordered_map
 from yolov3.video import Address, Clip

@@ -44,11 +44,8 @@ def expand(source: PathLike | int, with_videos: bool = True) -> list[Path | Addr
     path = Path(text := str(source)).expanduser()
     if "://" in text:
         return [_stream_address(text)]
-    if (
-        isinstance(source, int)
-        or re.fullmatch(r"/dev/(video\d+|v4l/.+)", text)
-        or (text.isdecimal() and not path.exists())
-    ):
+    is_number = isinstance(source, int) or (isinstance(source, str) and text.isdecimal() and not path.exists())
+    if is_number or re.fullmatch(r"/dev/(video\d+|v4l/.+)", text):
         return [Address(text)]
     if not is_collection(path):
         if not path.exists():

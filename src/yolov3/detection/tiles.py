@@ -6,18 +6,44 @@ is too large for the overlap at one level is whole at a coarser one, so any box 
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from yolov3.boxes import intersection, sizes
 from yolov3.detection.candidates import Candidates
+from yolov3.detection.detections import Detections
+from yolov3.detection.heatmap import add_tile, blank_map
 from yolov3.detection.nms import nms
+from yolov3.detection.options import Options
 from yolov3.graph import Size
+from yolov3.images import ImageLike, read_picture
+from yolov3.model import Model
 
 OVERLAP, COARSE_OVERLAP = 0.25, 0.5  # of a tile's side, at least. Coarse tiles are few, so they can afford more
 EDGE = 0.02  # a box that comes this near to a tile's edge is taken to be cut by it
 LEAST_GAIN = 1.25  # a level must magnify so much more than the whole view does
+
+
+def detect_tiles(
+    image: ImageLike,
+    model: Model,
+    options: Options,
+    detect_each: Callable[[Iterable[np.ndarray]], Iterable[Detections]],
+) -> Detections:
+    pixels, size = read_picture(image)
+    scale = 1 if options.tile is True else options.tile / max(model.size)
+    windows = tile_windows(size, Size(*(max(round(side * scale), 1) for side in model.size)))
+    parts, best, heatmap = [], 0.0, blank_map(size) if options.heatmap else None
+    for window, found in zip(
+        windows, detect_each(pixels[top:bottom, left:right] for left, top, right, bottom in windows)
+    ):
+        parts.append(whole := whole_boxes(Candidates(found.xyxy, found.confidence, found.class_id), window, size))
+        best = max(best, float(whole.confidence.max(initial=0)) if len(found) else found.best_score)
+        if heatmap is not None and found.heatmap is not None:
+            add_tile(heatmap, found.heatmap, window)
+    merged = merge_tiles(parts, options.iou if options.nms else 1).take(slice(options.max_det))
+    return Detections(*merged, model.names, size, image, best, heatmap=heatmap)
 
 
 def tile_windows(picture: Size, tile: Size) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from hotcoco import COCO, COCOeval
 
-from yolov3.boxes import sizes
+from yolov3.boxes import xyxy_to_xywh
 from yolov3.evaluation.predictions import Predictions
 
 FIGURES = (
@@ -51,4 +51,4 @@ def _image_numbers(counts: list[int]) -> np.ndarray:
 
 
 def _xywh(xyxy: np.ndarray) -> np.ndarray:
-    return np.hstack([xyxy[:, :2], sizes(xyxy.astype(np.float64))])
+    return xyxy_to_xywh(xyxy.astype(np.float64))

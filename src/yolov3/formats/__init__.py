@@ -10,7 +10,7 @@ from pathlib import Path
 from yolov3 import bundled
 from yolov3.architectures import ARCHITECTURES
 from yolov3.errors import ModelError
-from yolov3.files import PathLike, read_lines, read_text
+from yolov3.files import PathLike, read_names, read_text
 from yolov3.formats.cfg import Config, read_cfg
 from yolov3.formats.darknet import partial_layers, read_darknet, write_darknet
 from yolov3.formats.official import RELEASES, official_model
@@ -129,7 +129,7 @@ def _beside(path: Path, suffix: str) -> Path | None:
 
 def _names(source: Names, classes: int) -> tuple[str, ...]:
     if isinstance(source, str | OsPathLike):
-        origin, names = str(source), tuple(name for _, name in read_lines(Path(source).expanduser()))
+        origin, names = str(source), tuple(read_names(Path(source).expanduser()))
     else:
         origin, names = "the list", tuple(map(str, source))
     if len(names) != classes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn, cast, get_args
 
 from yolov3.choices import Resize
-from yolov3.errors import ModelError
+from yolov3.errors import ModelError, located
 from yolov3.files import read_lines
 from yolov3.graph import (
     Activation,
@@ -61,7 +61,7 @@ class Section:
     lines: dict[str, int] = field(default_factory=dict)
 
     def fail(self, cause: str, key: str = "") -> NoReturn:
-        raise ModelError(f"{self.path}, line {self.lines.get(key, self.line)}: [{self.name}] {cause}")
+        raise ModelError(located(self.path, self.lines.get(key, self.line), f"[{self.name}] {cause}"))
 
     def numbers(self, key: str, default: list[float] | None = None) -> list[float]:
         if key not in self.values:
@@ -128,7 +128,7 @@ def _read_sections(path: Path) -> list[Section]:
         if header := re.fullmatch(r"\[(.+)\]", line):
             sections.append(Section(path, number, ALIASES.get(header[1], header[1])))
         elif line and not (equals and sections):
-            raise ModelError(f"{path}, line {number}: expected [section] or key=value, found {raw[:60]!r}")
+            raise ModelError(located(path, number, f"expected [section] or key=value, found {raw[:60]!r}"))
         elif value and key not in sections[-1].values:  # Darknet keeps the first of a repeated key
             sections[-1].values[key], sections[-1].lines[key] = value, number
     return sections

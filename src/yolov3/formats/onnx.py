@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from yolov3.errors import ModelError
 from yolov3.formats.metadata import from_metadata, to_metadata
 from yolov3.formats.onnx_boxes import Suppression, add_decoding, add_nms
-from yolov3.formats.onnx_nodes import Nodes, Outputs
+from yolov3.formats.onnx_nodes import Nodes, Outputs, integers
 from yolov3.formats.stored import Shapes, stored_weights
 from yolov3.graph import IMAGE, LEAKY_SLOPE, Activation, AvgPool, Conv, MaxPool, Route, Shortcut, Softmax, Upsample
 from yolov3.model import Model
@@ -103,7 +103,7 @@ class _Writer(Nodes):
                 channels = self.shapes[index].channels
                 other = self.channels(layer.source, slice(0, channels))
                 if (missing := channels - self.shapes[layer.source].channels) > 0:
-                    other = self.node("Pad", other, np.array([0, 0, 0, 0, 0, missing, 0, 0], np.int64))
+                    other = self.node("Pad", other, integers(0, 0, 0, 0, 0, missing, 0, 0))
                 return self.activation(self.node("Add", x, other), layer.activation)
             case Route():
                 parts = [self.channels(source, layer.part(self.shapes[source].channels)) for source in sources]
@@ -115,7 +115,8 @@ class _Writer(Nodes):
             case MaxPool():
                 before, after = [layer.before] * 2, [layer.after] * 2
                 if layer.pads_with_zeros:
-                    x = self.node("Pad", x, np.array([0, 0, *before, 0, 0, *after], np.int64))
+                    # Negated twice, or most releases of ONNX Runtime merge the zeros into the pool's own padding.
+                    x = self.node("Neg", self.node("Pad", self.node("Neg", x), integers(0, 0, *before, 0, 0, *after)))
                 pads = [0] * 4 if layer.pads_with_zeros else before + after
                 return self.node("MaxPool", x, kernel_shape=[layer.size] * 2, strides=[layer.stride] * 2, pads=pads)
             case AvgPool():

@@ -36,6 +36,7 @@ def launch(devices: str, job: dict[str, Any]) -> None:
         workers = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, temporary],
+                stdout=subprocess.DEVNULL,  # where some releases of gloo chatter
                 env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank) if on_cpu else name},
             )
             for rank, name in enumerate(names)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from yolov3.data.records import Reading
-from yolov3.files import read_lines, walk_files
+from yolov3.files import read_names, walk_files
 from yolov3.images import SUFFIXES
 
 NOT_CLASSES = ("__ignore__", "_background_")  # LabelMe's
@@ -13,10 +13,6 @@ NOT_CLASSES = ("__ignore__", "_background_")  # LabelMe's
 def is_names_file(path: Path) -> bool:
     name = path.name.lower()
     return name.endswith((".names", "_darknet.labels", "classes.txt")) or name in ("labels.txt", "names.txt")
-
-
-def read_names(path: Path) -> list[str]:
-    return [line for _, line in read_lines(path)]
 
 
 def find_names(reading: Reading, root: Path, files: Sequence[Path]) -> Sequence[str]:

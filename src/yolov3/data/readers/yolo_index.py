@@ -8,12 +8,11 @@ from typing import Any
 
 from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.locating import Finder, existing, written_path
-from yolov3.data.readers.names import read_names
 from yolov3.data.readers.yolo import Listed, read_labels
 from yolov3.data.records import MAX_CLASSES, Reading
 from yolov3.data.splits import split_of_file
 from yolov3.errors import FileError
-from yolov3.files import read_lines, read_yaml
+from yolov3.files import read_lines, read_names, read_yaml
 from yolov3.images import find_images
 
 
