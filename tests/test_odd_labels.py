@@ -10,6 +10,7 @@ from support import RED, save, square_dataset, squares, voc_xml, write
 
 from yolov3 import Yolov3Error, open_dataset
 from yolov3.data.dataset import CROWD, DIFFICULT, ORDINARY
+from yolov3.data.writing import write_dataset
 
 PART = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
 
@@ -143,3 +144,12 @@ def test_the_recorded_size_settles_the_frame_of_a_turned_photo(tmp_path, orienta
     write(tmp_path / "a.xml", voc_xml([("red", 17, 1, 32, 16)], (128, 64)))
     write(tmp_path / "b.xml", voc_xml([("red", left + 1, top + 1, right, bottom)], (64, 128)))
     assert contents(open_dataset(tmp_path)) == {name: [("red", [left, top, right, bottom])] for name in "ab"}
+
+
+@pytest.mark.parametrize("damage", [lambda text: "", lambda text: f"// exported\n{text}"])
+def test_a_damaged_coco_file_is_named_and_its_split_does_not_vanish(tmp_path, damage):
+    write_dataset(open_dataset(square_dataset(tmp_path / "yolo", 2)), tmp_path / "coco", "coco")
+    path = tmp_path / "coco/annotations/instances_train.json"
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(Yolov3Error, match=r"instances_train\.json, line 1: not valid JSON"):
+        open_dataset(tmp_path / "coco")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.readers.box_lists import END_OF_PATH, LINE_WITH_BOXES, read_box_lists
 from yolov3.data.readers.coco import read_coco
 from yolov3.data.readers.labelme import read_labelme
@@ -72,7 +73,7 @@ def _read_folder(root: Path, files: list[Path], need_images: bool) -> Reading:
         case "labelme":
             return read_labelme(root, files)
         case "coco":
-            return read_coco(root, evidence["coco"], need_images)
+            return read_coco(root, _with_fellows(evidence["coco"], texts), need_images)
     lists = [x for x in plain if named_split(x.stem) or re.search("trainval|annotations", x.stem)]
     lists = list(filter(_is_list, lists[:MAX_SNIFFED]))
     has_rows = any(LABEL_ROW.search(_start(path)) for path in plain) or bool(parallel_folders(root))
@@ -90,6 +91,16 @@ def _signed(paths: Sequence[Path], layout: str) -> list[Path]:
     suffixes, pattern = SIGNS[layout]
     candidates = [path for path in paths if path.suffix.lower() in suffixes][:MAX_SNIFFED]
     return [path for path in candidates if re.search(pattern, _start(path))]
+
+
+def _with_fellows(known: list[Path], paths: Sequence[Path]) -> list[Path]:
+    """And the files that are named alike but for the split. If one is damaged, its split must not just vanish."""
+
+    def pattern(path: Path) -> tuple[int, str]:
+        return len(path.parts), re.sub("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), "*", path.name.lower())
+
+    patterns = set(map(pattern, known))
+    return [path for path in paths if path.suffix.lower() == ".json" and pattern(path) in patterns]
 
 
 def _the_index(root: Path, indexes: list[Path]) -> Path:
