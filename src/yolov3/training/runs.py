@@ -72,7 +72,7 @@ class Session:
     def _train_detector(self) -> Evaluation:
         dataset = self._checked_dataset()
         model, pretrained = self._stored_model() or starting_detector(dataset, self._settings)
-        settings = _resolved(self._settings, model, len(dataset.splits["train"]), pretrained > 0, self._team)
+        settings = self._complete_settings(model, len(dataset.splits["train"]), pretrained)
         task = DetectionTask(replace(dataset, problems=()), model, settings, self._team)
         folder, run = self._prepare(model, pretrained, task, settings)
         del model  # the learner has its own copy
@@ -85,11 +85,16 @@ class Session:
     def _train_classifier(self) -> dict[str, Any]:
         folders = open_class_folders(Path(self._settings.data))
         model, pretrained = self._stored_model() or starting_classifier(folders.names, self._settings)
-        settings = _resolved(self._settings, model, len(folders.train), pretrained > 0, self._team)
+        settings = self._complete_settings(model, len(folders.train), pretrained)
         folder, run = self._prepare(
             model, pretrained, ClassificationTask(folders, model, settings, self._team), settings
         )
         return {**run.train(self._progress), "model": str(folder.best)}
+
+    def _complete_settings(self, model: Model, pictures: int, pretrained: int) -> Settings:
+        is_random = not (pretrained or self._checkpoint)  # such layers are never fixed, whatever a config file says
+        settings = replace(self._settings, fixed_stride=0) if is_random else self._settings
+        return _resolved(settings, model, pictures, pretrained > 0, self._team)
 
     def _stored_model(self) -> Start | None:
         """Without weights, which come with the learner's state."""
