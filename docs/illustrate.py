@@ -9,17 +9,19 @@ from yolov3 import Detector, bundled
 from yolov3.boxes import cxcywh_to_xyxy
 from yolov3.detection.candidates import Decoder
 from yolov3.drawing import Mark, class_colour, contact_sheet, draw_marks
+from yolov3.graph import Size
 
 FOLDER, YELLOW, WHITE = Path(__file__).with_name("images"), (255, 214, 10), (255, 255, 255)
 detector = Detector(bundled.MODEL_NAME)
-graph, photo = detector.model.graph, Image.open(bundled.SAMPLE_PHOTO).resize(detector.model.size)
+graph, photo = detector.model.graph, Image.open(bundled.SAMPLE_PHOTO)
+photo = photo.resize(detector.resizer.fit(Size(*photo.size)).canvas)
 heads = [(graph.strides()[index], head) for index, head in graph.heads.items()]
 
 
 def gridded(stride: int, cell: np.ndarray) -> Image.Image:
     picture = photo.point(lambda level: 0.6 * level)
     draw = ImageDraw.Draw(picture, "RGBA")
-    for at in range(0, picture.width, stride):
+    for at in range(0, max(picture.size), stride):
         draw.line([at, 0, at, picture.height], (*WHITE, 70))
         draw.line([0, at, picture.width, at], (*WHITE, 70))
     draw.rectangle([*cell * stride, *(cell + 1) * stride], (*YELLOW, 200))
@@ -58,7 +60,7 @@ def decoding() -> list[Image.Image]:
     row, column, anchor = np.unravel_index(best, (*outputs[0].shape[:2], len(head.mask)))
     cell = np.array([column, row])
     marks = [
-        Mark(boxes[best].clip(0, photo.width), YELLOW, "box"),
+        Mark(boxes[best].clip(0, photo.size * 2), YELLOW, "box"),
         Mark(anchor_box(stride, cell, head.own_anchors[anchor]), WHITE, "anchor"),
     ]
     heat = detector(photo, heatmap=True, conf=1).draw()
@@ -66,9 +68,12 @@ def decoding() -> list[Image.Image]:
 
 
 def suppression() -> list[Image.Image]:
-    before, after = detector(photo, nms=False), detector(photo)
+    before, after = detector(photo, conf=0.1, nms=False), detector(photo, conf=0.1)
     marks = [Mark(box, class_colour(label)) for box, label in zip(before.xyxy, before.class_id)]
-    return [titled(draw_marks(photo.copy(), marks), f"{len(before)} candidates"), titled(after.draw(), "after NMS")]
+    return [
+        titled(draw_marks(photo.copy(), marks), f"{len(before)} candidates above 0.1"),
+        titled(after.draw(), "after NMS"),
+    ]
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ OPENCV4 = ROOT / ".venv-opencv4/bin/python"
 def photo():
     """Wider than it is high, with the person off-centre."""
     canvas = np.full((256, 384, 3), 128, np.uint8)
-    canvas[:, :256] = cv2.resize(read_picture(bundled.SAMPLE_PHOTO).pixels, (256, 256))
+    canvas[:, :192] = cv2.resize(read_picture(bundled.SAMPLE_PHOTO).pixels, (192, 256))
     return canvas
 
 
