@@ -14,7 +14,7 @@ from yolov3.graph import Size
 FOLDER, YELLOW, WHITE = Path(__file__).with_name("images"), (255, 214, 10), (255, 255, 255)
 detector = Detector(bundled.MODEL_NAME)
 graph, photo = detector.model.graph, Image.open(bundled.SAMPLE_PHOTO)
-photo = photo.resize(detector.resizer.fit(Size(*photo.size)).canvas)
+photo = Image.fromarray(detector.resizer.fit(Size(*photo.size)).apply(np.asarray(photo)))
 heads = [(graph.strides()[index], head) for index, head in graph.heads.items()]
 
 
