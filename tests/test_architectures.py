@@ -30,7 +30,7 @@ def test_heads(classes, channels):
     assert (graph.boxes(Size(416, 416)), graph.boxes(Size(256, 256))) == (10_647, 4_032)
 
 
-@pytest.mark.parametrize("name", architectures.ARCHITECTURES)
+@pytest.mark.parametrize("name", ["yolov3", "yolov3-spp", "yolov3-tiny", "darknet53"])
 def test_builders_equal_the_official_cfgs(data, name):
     assert architectures.ARCHITECTURES[name]() == read_cfg(data / "cfg" / f"{name}.cfg").graph
 
