@@ -38,6 +38,7 @@ class Start(NamedTuple):
 def starting_detector(dataset: Dataset, settings: Settings) -> Start:
     if not (settings.model or settings.cfg or settings.scratch):
         settings = replace(settings, model=bundled.MODEL_NAME)
+        log.info("Starting from the built-in %s.", settings.model)
     source, is_trained = _source(settings, settings.cfg or "yolov3-tiny")  # which learns quickest from scratch
     if source.graph.heads:
         graph, size, shared = source.graph, source.size, len(source.graph.layers)
