@@ -28,9 +28,9 @@ class Team:
         """Only the leader calls `make`. All get its result, or its error."""
         return make()
 
-    def greatest(self, *numbers: float) -> list[float]:
-        """For each place, the largest number that any member gave."""
-        return list(numbers)
+    def greatest(self, number: float) -> float:
+        """The largest number that any member gave."""
+        return number
 
 
 ALONE = Team()

@@ -8,7 +8,7 @@ from collections.abc import Generator
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from yolov3.backends import suits_gpu
 from yolov3.bulk.cluster import ray_cluster
@@ -48,7 +48,7 @@ def detect_bulk(
     `address` is that of a Ray cluster whose machines see the pictures at the same paths. Without it, one is started.
     """
     require("ray", "ray", "bulk detection")
-    check_choice("format", format, ("parquet", "jsonl"))
+    check_choice("format", format, get_args(TableFormat))
     check_choice("device", keywords.get("device") or "auto", ("auto", "cpu", "cuda"))  # Ray chooses which GPU
     options: Any = {key: keywords.pop(key) for key in OptionKeywords.__annotations__ if key in keywords}
     loaded = load_model(model, **{key: keywords.pop(key) for key in MODEL_KEYWORDS if key in keywords})

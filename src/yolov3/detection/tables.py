@@ -44,10 +44,11 @@ def coco_results(folder: Path) -> Table:
     used: set[int | str] = set()
 
     def add(found: Detections) -> None:
-        image_id = picture_id(Path(found.source or "").stem)
+        image_id: int | str
         if found.clip:
             image_id = f"{found.source}#{found.frame}"
         else:
+            image_id = picture_id(Path(found.source or "").stem)
             used.add(image_id := str(found.source) if image_id in used else image_id)
         for row in coco_rows(image_id, found.xyxy, found.confidence, found.class_id, coco_category_ids(found.names)):
             file.write(("\n" if file.tell() == 1 else ",\n") + json.dumps(row))

@@ -40,7 +40,7 @@ class Clock:
 
     def tick(self) -> None:
         """Time moves only here, and alike for a whole team, so that its members decide everything alike."""
-        [self.times.seconds] = self._team.greatest(time.monotonic() - self._origin)
+        self.times.seconds = self._team.greatest(time.monotonic() - self._origin)
 
     @property
     def seconds(self) -> float:

@@ -40,11 +40,10 @@ class TorchTeam(Team):
             raise outcome[1]
         return outcome[0]
 
-    def greatest(self, *numbers: float) -> list[float]:
-        distributed.all_reduce(
-            values := torch.tensor(numbers, dtype=torch.float64), distributed.ReduceOp.MAX, _values_group()
-        )
-        return values.tolist()
+    def greatest(self, number: float) -> float:
+        value = torch.tensor([number], dtype=torch.float64)
+        distributed.all_reduce(value, distributed.ReduceOp.MAX, _values_group())
+        return value.item()
 
 
 def join_team(device: str) -> Team:

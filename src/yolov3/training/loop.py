@@ -67,7 +67,7 @@ class Run:
                 update(total=1, completed=(progress := clock.progress()), description=summary)
                 if clock.should_validate(progress):
                     self._validate(progress)
-                [stop] = self._team.greatest(received[0] if received else 0)
+                stop = self._team.greatest(received[0] if received else 0)
                 if stop or clock.seconds - self._saved_at > CHECKPOINT_SECONDS:
                     self._save_checkpoint()
                 if stop and not self._state.is_finished:

@@ -55,7 +55,8 @@ class Session:
         may_restart: bool = False,
     ) -> None:
         self._command, self._out, self._started = command, out, started
-        self._team = team = join_team(_device(chosen.get("device")))
+        device = _device(chosen.get("device"))
+        self._team = team = join_team(device)
         self._progress = progress and team.is_leader
         if out and may_restart and not resume:
             resume = team.from_leader(RunFolder(out).has_begun)
@@ -63,7 +64,7 @@ class Session:
         if self._checkpoint.get("command", command) != command:
             raise Yolov3Error(f"resume {out} with `yolov3 {self._checkpoint['command']}`, which began it")
         if team.size > 1:  # the device that the team was made for, whatever a checkpoint says
-            chosen = chosen | {"device": _device(chosen.get("device"))}
+            chosen = chosen | {"device": device}
         self._settings = _resumed(self._checkpoint["settings"], chosen) if resume else make_settings(chosen)
 
     def run(self) -> Any:

@@ -29,7 +29,7 @@ class Address:
 
     def __repr__(self) -> str:
         """Without the login, the query and an RTMP key, where sources take their passwords."""
-        scheme, separator, rest = self.location.rpartition("://") if self.is_camera else self.location.partition("://")
+        scheme, separator, rest = self.location.partition("://")
         rest = re.split(r"\?|(?<=[/&_;])(?i:password|passwd|pwd)=", rest)[0].rpartition("@")[2]
         if not re.match(r"(\[.*]|[^/:]*)(:\d+)?(/|$)", rest):  # the cut fell inside a login
             rest = ""
