@@ -65,7 +65,7 @@ class Damage:
         self.frames += 1
         if frame.is_corrupt:
             self.add_damaged_frame()
-        if frame.pts is not None:
+        if frame.time is not None:
             self._note_gap(until=frame.time)
             duration = frame.duration * float(frame.time_base or 0)
             self._next_frame_time = frame.time + max(duration, self._step)

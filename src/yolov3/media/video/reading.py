@@ -44,7 +44,7 @@ class Turn(NamedTuple):
         return Size(height, width) if self.swaps else Size(width, height)
 
     def pixel_aspect(self, stored: Fraction | None) -> Fraction:
-        aspect = fraction(stored) or Fraction(1)
+        aspect = stored or Fraction(1)
         return 1 / aspect if self.swaps else aspect
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
@@ -94,7 +94,7 @@ class Video:
             pixels, clip = self.upright(decoded)
             timeline = timeline or Timeline(float(clip.time_base))
             step = float(1 / clip.rate)
-            stamp = number * step if decoded.pts is None else decoded.time - clip.start
+            stamp = number * step if decoded.time is None else decoded.time - clip.start
             yield Frame(pixels, clip, number, timeline.place(stamp, step))
 
     def decode(self) -> Generator[av.VideoFrame, None, None]:
@@ -125,7 +125,7 @@ class Video:
             for decoded in self.decode():
                 clip, turn = self._description(decoded)
                 decoder = self._stream.codec_context
-                aspect = turn.pixel_aspect(decoder.sample_aspect_ratio)
+                aspect = turn.pixel_aspect(fraction(decoder.sample_aspect_ratio))
                 # Only the decoder knows the shape, and it is some frames ahead of this one.
                 stored.setdefault(turn.size(decoder.width, decoder.height), aspect)
                 stored.setdefault(turn.size(decoded.width, decoded.height), aspect)
@@ -175,7 +175,7 @@ class Video:
             end=end,
             frames=stream.frames,
             is_live=self.is_live,
-            pixel_aspect=turn.pixel_aspect(stream.sample_aspect_ratio),
+            pixel_aspect=turn.pixel_aspect(fraction(stream.sample_aspect_ratio)),
             colours=(first.colorspace, first.color_primaries, first.color_trc),
         )
         return clip, turn

@@ -68,7 +68,7 @@ class Sound:
 
     def copy(self, output: OutputContainer, until: float) -> None:
         while self._reached < until and (packet := self._next()) is not None:
-            if packet.dts is None or not packet.time_base:
+            if packet.dts is None or packet.stream is None or not packet.time_base:
                 continue
             track = self._tracks[packet.stream.index]
             unit = packet.time_base
