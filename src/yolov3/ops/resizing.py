@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from yolov3.ops.size import Size
-from yolov3.options.choices import Resize
+from yolov3.options.choices import Resize, ResizeFilter
 
 GREY = 128
 
@@ -58,6 +58,8 @@ class Resizer:
     size: Size
     rule: Resize
     stride: int
+    filter: ResizeFilter = "bilinear"
+    padding: int = GREY
 
     def fit(self, image: Size) -> Placement:
         if self.rule == "stretch":
