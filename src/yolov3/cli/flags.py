@@ -12,6 +12,12 @@ from typer.core import TyperCommand
 from yolov3.errors import Yolov3Error
 from yolov3.options.declaration import Option, alternatives, option_of, spelled_out, validate
 
+GIVEN_ONCE = {
+    "model": "give one",
+    "classes": "put commas between the names",
+    "conf": "put commas between the thresholds, as in --conf 0.3,person=0.4",
+}
+
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give Typer a flag for each option that `command` takes. The command gets only those that the user gave."""
@@ -38,7 +44,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 def _flag(parameter: inspect.Parameter, option: Option) -> inspect.Parameter:
     kind = _flag_type(parameter.annotation)
     name = parameter.name.replace("_", "-")
-    flag = f"--{name}/--no-{name}" if option.default is True else f"--{name}"
+    flag = f"--{name}/--no-{name}" if option.default is True or option.has_off_flag else f"--{name}"
     shows_default = option.default is not None and kind is not bool
     help_text = f"{option.help} Default: {option.default}." if shows_default else option.help
     settings = typer.Option(flag, help=help_text, metavar=option.metavar, show_default=False)
@@ -54,12 +60,11 @@ def _flag_type(annotation: Any) -> Any:
 
 
 class Command(TyperCommand):
-    """A later value of a flag usually replaces an earlier one. With models and classes, the user meant both."""
+    """A later value of a flag usually replaces an earlier one. With those below, the user meant both."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
         for flag, count in Counter(occurrences).items():
-            if count > 1 and flag.name in ("model", "classes"):
-                way_out = "give one" if flag.name == "model" else "put commas between the names"
-                raise Yolov3Error(f"--{flag.name} is given more than once; {way_out}")
+            if count > 1 and flag.name in GIVEN_ONCE and not getattr(flag, "multiple", False):
+                raise Yolov3Error(f"--{flag.name} is given more than once; {GIVEN_ONCE[flag.name]}")
         return super().parse_args(ctx, args)

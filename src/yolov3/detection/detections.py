@@ -49,6 +49,7 @@ class Detections:
     heatmap: np.ndarray | None = field(default=None, repr=False)  # objectness, over the image at a lower resolution
     pixels: np.ndarray | None = field(default=None, repr=False)  # if they were asked for
     is_capped: bool = False  # max_det left boxes out
+    track_id: np.ndarray | None = None  # int64 [N], if the boxes were tracked
 
     @classmethod
     def of(
@@ -95,7 +96,13 @@ class Detections:
         if isinstance(index, bool | np.bool_ | str):  # NumPy would take False for no rows, and True for all
             raise Yolov3Error(f"index detections with a mask, such as found.labels == 'person', not with {index!r}")
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return replace(self, xyxy=self.xyxy[rows], confidence=self.confidence[rows], class_id=self.class_id[rows])
+        return replace(
+            self,
+            xyxy=self.xyxy[rows],
+            confidence=self.confidence[rows],
+            class_id=self.class_id[rows],
+            track_id=None if self.track_id is None else self.track_id[rows],
+        )
 
     def __iter__(self) -> Iterator[BoxRow]:
         """Each detection as plain Python values."""

@@ -1,15 +1,16 @@
 """The options of one call of a detector, resolved for its model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from yolov3.errors import ModelError, Yolov3Error, check_choice
 from yolov3.model.class_names import match_names
 from yolov3.model.model import Model
 from yolov3.ops.candidates import Thresholds
 from yolov3.ops.size import Size
+from yolov3.options.confidence import OTHER_CLASSES, Confidence, ConfLike, layered
 from yolov3.options.declaration import select
-from yolov3.options.detection import Classes, DetectOptions
+from yolov3.options.detection import DEFAULT_CONF, Classes, DetectOptions
 
 LEAST_DEFAULT_MAX_DET = 300
 PIXELS_PER_BOX = 16 * 16  # by default, a larger input may hold a box for each so many of its pixels
@@ -29,17 +30,36 @@ def make_request(model: Model, given: DetectOptions) -> Request:
         raise ModelError("this model is a backbone or a classifier: it has no [yolo] heads to detect with")
     options = select(DetectOptions, {**model.defaults, **given})
     thresholds = Thresholds(
-        conf=options["conf"],
+        conf=cast(float, class_thresholds(resolved_conf(model, given), model.names)),
         iou=options["iou"] if options["nms"] else 1,
         max_det=options["max_det"] or default_max_det(model.size),
         classes=class_ids(options["classes"], model.names),
     )
-    tile = _tile_size(options["tile_size"] or options["tile"], model.size)
+    remembered_tile = options["tile"] is True and model.defaults.get("tile")
+    tile = _tile_size(options["tile_size"] or remembered_tile or options["tile"], model.size)
     return Request(thresholds, tile, options["max_det"], options["heatmap"], options["keep_pixels"])
 
 
 def default_max_det(size: Size) -> int:
     return max(size.width * size.height // PIXELS_PER_BOX, LEAST_DEFAULT_MAX_DET)
+
+
+def resolved_conf(model: Model, given: DetectOptions) -> Confidence:
+    """Each class gets the threshold that is given for it, or else the model's own, or else the declared default."""
+    return layered(layered(DEFAULT_CONF, model.defaults.get("conf")), given.get("conf"))
+
+
+def class_thresholds(conf: ConfLike, names: Sequence[str]) -> float | tuple[float, ...]:
+    """One number if all classes share it, and otherwise one for each class id."""
+    entries = layered(DEFAULT_CONF, conf)
+    if not isinstance(entries, dict):
+        return entries
+    thresholds = [entries.pop(OTHER_CLASSES)] * len(names)
+    for name, threshold in entries.items():
+        namesakes = [class_id for class_id, known in enumerate(names) if known == name]  # some lists repeat a name
+        for class_id in namesakes or [_class_id(name, names)]:
+            thresholds[class_id] = threshold
+    return tuple(thresholds) if len(set(thresholds)) > 1 else thresholds[0]
 
 
 def class_ids(classes: Classes, names: Sequence[str]) -> tuple[int, ...] | None:

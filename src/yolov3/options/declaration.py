@@ -30,6 +30,8 @@ class Option:
     default: Any = None
     metavar: str | None = None
     has_flag: bool = True  # on the command line
+    has_off_flag: bool = False  # --no-NAME, for a switch that a model file may turn on
+    parse: Callable[[Any], Any] | None = None  # checks and converts a value that its type alone cannot describe
 
 
 def between(low: float, high: float) -> msgspec.Meta:
@@ -131,6 +133,8 @@ def value_type(annotation: Any) -> Any:
 
 
 def _value(name: str, value: Any, annotation: Any, from_text: bool) -> Any:
+    if (option := option_of(annotation)) and option.parse:
+        return option.parse(_builtin(value))
     kind = value_type(annotation)
     try:
         plain = _builtin(value)

@@ -1,9 +1,10 @@
 """The options of loading a model and of detecting with it."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 from yolov3.options.choices import BackendName, Precision, Resize
+from yolov3.options.confidence import parse_conf
 from yolov3.options.declaration import Option, at_least, between
 from yolov3.utils.files import PathLike
 
@@ -19,9 +20,21 @@ Anchors = Annotated[
 Imgsz = Annotated[
     int | str | tuple[int, int] | None, Option("The network's input size. Default: the model's.", metavar="416|WxH")
 ]
-Conf = Annotated[Fraction, Option("The lowest confidence of a box that is kept.", 0.25)]
+DEFAULT_CONF = 0.25
+Conf = Annotated[
+    Any,
+    Option(
+        "The lowest confidence of a box that is kept: for all classes, for each, or both. A model may bring its own.",
+        DEFAULT_CONF,
+        "0.3|NAME=0.4,...",
+        parse=parse_conf,
+    ),
+]
 Iou = Annotated[Fraction, Option("The IoU above which NMS drops the weaker of two boxes of one class.", 0.45)]
-
+Agnostic = Annotated[bool, Option("Keep one box and one label for each object.", False)]
+Tile = Annotated[
+    bool | TileSide, Option("Also look at overlapping tiles, for small objects.", False, has_off_flag=True)
+]
 Classes = Annotated[
     str | int | Sequence[str | int] | None, Option("Only these classes, by name or number.", metavar="NAME,...")
 ]
@@ -67,7 +80,7 @@ class BoxOptions(TypedDict, total=False):
     max_det: Annotated[
         Count | None, Option("The most boxes in one image. Default: 300 or more, by the input's size.", metavar="N")
     ]
-    tile: Annotated[bool | TileSide, Option("Also look at overlapping tiles, for small objects.", False)]
+    tile: Tile
     tile_size: Annotated[
         TileSide | None, Option("The size of the finest tiles. Default: the network's input.", metavar="PIXELS")
     ]
@@ -77,6 +90,7 @@ class DetectOptions(BoxOptions, total=False):
     """The keywords of calling a `Detector`."""
 
     conf: Conf
+    agnostic: Agnostic
     nms: Annotated[bool, Option("Suppress overlapping boxes.", True)]
     heatmap: Annotated[bool, Option("Lay the objectness over the image.", False)]
     keep_pixels: Annotated[

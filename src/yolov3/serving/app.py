@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any, cast
 
 import msgspec
+import numpy as np
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 
 from yolov3.detection.detections import Detections
 from yolov3.detection.detector import Detector
-from yolov3.detection.request import make_request
+from yolov3.detection.request import make_request, resolved_conf
 from yolov3.detection.rows import ImageRow
 from yolov3.errors import Yolov3Error
 from yolov3.media.drawing import write_image
+from yolov3.options.confidence import OTHER_CLASSES, conf_entries
 from yolov3.options.declaration import members, validate
 from yolov3.options.detection import DetectOptions
 from yolov3.serving.guards import SafetyHeaders, token_check
@@ -55,7 +57,7 @@ def make_app(
     """An ASGI application. Without a token, it answers only under the host names in `limits`."""
     limits = limits or Limits()
     usual = cast(DetectOptions, validate(members(DetectOptions), defaults or {}))
-    thresholds = make_request(detector.model, usual).thresholds
+    description = _description(detector, usual)
     work = Work(detector, limits)
     queue = Budget(limits.queue, f"{limits.queue} requests are waiting already")
     transfers = Budget(limits.transfer_bytes, "too many large uploads or answers are under way")
@@ -95,8 +97,7 @@ def make_app(
     @app.get("/model", dependencies=guarded)
     async def model() -> dict[str, Any]:
         """The classes, the input size, and the thresholds that hold unless a request gives others."""
-        setting = {"backend": detector.backend.description, "conf": thresholds.conf, "iou": thresholds.iou}
-        return {"names": detector.names, **detector.model.size._asdict(), **setting}
+        return {**description, "backend": detector.backend.description}
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
@@ -118,6 +119,20 @@ def make_app(
 
 class JpegResponse(Response):
     media_type: str = "image/jpeg"
+
+
+def _description(detector: Detector, defaults: DetectOptions) -> dict[str, Any]:
+    request = make_request(detector.model, defaults)
+    conf = conf_entries(resolved_conf(detector.model, defaults))[OTHER_CLASSES]
+    thresholds = np.broadcast_to(request.thresholds.conf, len(detector.names)).tolist()
+    return {
+        "names": detector.names,
+        **detector.model.size._asdict(),
+        "conf": conf,
+        "class_conf": {name: own for name, own in zip(detector.names, thresholds) if own != conf},
+        "iou": request.thresholds.iou,
+        "tile": request.tile is not None,
+    }
 
 
 def _as_json(found: Detections) -> bytes:

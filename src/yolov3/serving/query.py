@@ -1,13 +1,17 @@
 """The options that a request may give in its URL, made from their one declaration."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
+from yolov3.errors import Yolov3Error
+from yolov3.options.confidence import layered
 from yolov3.options.declaration import alternatives, members, option_of
 from yolov3.options.detection import DetectOptions
 
-DETECT_OPTIONS = ("conf", "iou", "classes", "max_det", "tile")
+DETECT_OPTIONS = ("conf", "iou", "classes", "max_det", "agnostic", "tile")
 ANNOTATE_OPTIONS = (*DETECT_OPTIONS, "heatmap")
 # A client may ask for less than a program may.
 BOUNDS: dict[str, dict[str, Any]] = {"max_det": {"le": 3000}, "classes": {"max_length": 10_000}}
@@ -19,8 +23,11 @@ def query_model(title: str, names: tuple[str, ...]) -> type[BaseModel]:
 
 
 def merged(defaults: DetectOptions, query: BaseModel) -> DetectOptions:
-    options: Any = {**defaults, **query.model_dump(exclude_none=True)}
-    if getattr(query, "tile", None) is False:  # or the server's own size would turn tiles on again
+    asked = {name: value for name, value in query if value is not None}
+    options: Any = {**defaults, **asked}
+    if "conf" in defaults:
+        options["conf"] = layered(defaults["conf"], asked.get("conf"))
+    if asked.get("tile") is False:  # or the server's own size would turn tiles on again
         options.pop("tile_size", None)
     return options
 
@@ -30,9 +37,19 @@ def _field(name: str) -> tuple[Any, Any]:
     annotation = members(DetectOptions)[name]
     option = option_of(annotation)
     assert option
+    if option.parse:
+        parsed: Any = Annotated[str, AfterValidator(partial(_parsed, option.parse))]
+        return parsed | None, Field(None, description=option.help)
     kind = alternatives(annotation)[0]
     bounds = {}
     if get_origin(kind) is Annotated:
         kind, limits = get_args(kind)
         bounds = {"ge": limits.ge, "le": limits.le}
     return kind | None, Field(None, description=option.help, **bounds | BOUNDS.get(name, {}))
+
+
+def _parsed(parse: Callable[[str], Any], text: str) -> Any:
+    try:
+        return parse(text)
+    except Yolov3Error as error:
+        raise ValueError(str(error)) from None  # which Pydantic reports as it does any other bad value
