@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import WHITE, noise, save, write
+from support import WHITE, noise, save, square_dataset, write
 from torch.nn import functional
 from training_support import small_task
 
@@ -161,3 +161,10 @@ def test_colour_changes_are_near_those_of_hsv(seed):
     [matrix] = colour_matrices(np.zeros(1), saturation=np.array([1.5]), exposure=np.array([0.8]))
     assert (matrix @ colour).mean() == pytest.approx(0.8 * colour.mean())
     assert np.ptp(matrix @ colour) == pytest.approx(0.8 * 1.5 * np.ptp(colour))
+
+
+def test_prior_epochs_bring_mosaics_to_the_first_batch(tmp_path):
+    data = square_dataset(tmp_path)
+    for prior_epochs, has_mosaics in [(0, False), (40, True)]:
+        batch = small_task(data, prior_epochs=prior_epochs).batch(0, epoch=0)
+        assert (batch.layout.centre[:, 0] < batch.size.width).tolist() == [has_mosaics] * 4

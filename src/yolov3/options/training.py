@@ -114,6 +114,7 @@ class AugmentationOptions(TypedDict, total=False):
     exposure: Annotated[Gain, setting("The most that brightness is multiplied or divided by.", 1.3)]
     mosaic: Annotated[Fraction, setting("The highest chance of joining four images.", 1.0)]
     mixup: Annotated[Fraction, setting("The highest chance of blending two images.", 0.15)]
+    prior_epochs: Annotated[int, between(0, 10**6), setting("Mosaic and mixup grow as if so many had passed.", 0)]
     multi_scale: Annotated[bool, setting("Change the input size every ten batches.", False)]
 
 

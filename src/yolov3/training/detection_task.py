@@ -75,8 +75,9 @@ class DetectionTask(Task):
         orientations = set(self.is_upright[plan.indices].tolist())
         canvas = np.max([self._canvases[is_upright] for is_upright in orientations], 0)
         size = self._input_size(canvas, plan)
-        mosaic = _chance(self._settings["mosaic"], MOSAIC_EPOCHS, plan)
-        mixup = _chance(self._settings["mixup"], MIXUP_EPOCHS, plan)
+        epoch = self._settings["prior_epochs"] + plan.epoch
+        mosaic = _chance(self._settings["mosaic"], MOSAIC_EPOCHS, epoch, plan.progress)
+        mixup = _chance(self._settings["mixup"], MIXUP_EPOCHS, epoch, plan.progress)
         draws = draw(self._settings, plan, self.image_count, mosaic, mixup)
 
         composition = Composition(draws, size)
@@ -140,7 +141,7 @@ def _usual_canvas(fitted: np.ndarray) -> np.ndarray:
     return np.maximum(usual, 0.75 * largest)
 
 
-def _chance(highest: float, epochs: tuple[int, int], plan: BatchPlan) -> float:
-    if plan.progress >= PLAIN_FROM:
+def _chance(highest: float, ramp: tuple[int, int], epoch: float, progress: float) -> float:
+    if progress >= PLAIN_FROM:
         return 0
-    return float(np.interp(plan.epoch, epochs, (0, highest)))
+    return float(np.interp(epoch, ramp, (0, highest)))
