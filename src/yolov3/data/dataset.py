@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
@@ -16,6 +16,8 @@ from yolov3.ops.size import Size
 log = logging.getLogger(__name__)
 
 ORDINARY, DIFFICULT, CROWD = range(3)
+UNDECLARED = "undeclared"  # the images that 0.2.0 did not read, when one of its runs is resumed
+SPLIT_ORDER = ("train", "val", "test", UNDECLARED)
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "minival", "eval"], "val"),
@@ -76,6 +78,8 @@ class Sample:
     categories: Mapping[int, str] = field(default_factory=dict)  # that file's ids and names
     unrepaired: Labels | None = None  # COCO's metric is defined on the boxes as they were written
     thumbnail: np.ndarray | None = None  # kept by the automatic split, so that checking need not decode it again
+    # Classes that its own dataset never labelled. It may show them, so they are neither background nor false alarms.
+    unlabelled_classes: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +90,20 @@ class Dataset:
     splits: Mapping[str, Sequence[Sample]]
     problems: Sequence[Problem] = ()
     is_split_seeded: bool = False  # the data has no split of its own, so this is the automatic one
+    has_names: bool = True  # or else its names are only the labels' numbers
+    joined: tuple[Path, ...] = ()  # the datasets that it was joined from, of which `path` is the first
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.joined or (self.path,)
+
+    @property
+    def title(self) -> str:
+        return " + ".join(map(str, self.paths))
+
+    def samples(self) -> Iterator[Sample]:
+        """Those of every split."""
+        return (sample for samples in self.splits.values() for sample in samples)
 
     def split(self, name: str) -> list[Sample]:
         """train, val or test; several joined by +; or all."""
@@ -93,10 +111,10 @@ class Dataset:
         samples: list[Sample] = []
         for part in (SPLIT_WORDS.get(word, word) for word in wanted):
             if part not in self.splits:
-                raise DatasetError(f"{self.path} has no {part} split; it has {', '.join(self.splits)}")
+                raise DatasetError(f"{self.title} has no {part} split; it has {', '.join(self.splits)}")
             samples += self.splits[part]
         if all(sample.labels.ignored.all() for sample in samples):
-            raise DatasetError(f"the {name} split of {self.path} has no labels at all; see `yolov3 data check`")
+            raise DatasetError(f"the {name} split of {self.title} has no labels at all; see `yolov3 data check`")
         return samples
 
     @property
@@ -128,7 +146,7 @@ class Dataset:
         if blocking := [problem for problem in self.problems if problem.severity == "blocking"]:
             raise DatasetError(summarise(blocking))
         if not any(self.splits.values()):
-            raise DatasetError(f"no image of {self.path} can be used:\n{summarise(self.problems)}")
+            raise DatasetError(f"no image of {self.title} can be used:\n{summarise(self.problems)}")
 
     def report_problems(self) -> None:
         """Refuse a dataset whose labels cannot be trusted, and otherwise say what was left out or changed."""

@@ -76,6 +76,10 @@ class Reading:
         """Whether the labels give classes by number."""
         return self.format in ("yolo", "list")
 
+    @property
+    def has_names(self) -> bool:
+        return bool(self.names) or not self.is_numbered
+
     def labels(self) -> set[str | int]:
         return {box.label for record in self.records for box in record.boxes}
 

@@ -16,7 +16,7 @@ def merge(parts: Mapping[Path, Reading]) -> Reading:
     merged = Reading("mixed")
     names: list[str] = []
     images: dict[str, list[Path]] = defaultdict(list)
-    has_names = any(part.names or not part.is_numbered for part in parts.values())
+    has_names = any(part.has_names for part in parts.values())
     for folder, part in parts.items():
         own_names, class_ids = class_numbers(part)
         merged.consulted |= part.consulted
