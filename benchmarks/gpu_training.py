@@ -4,11 +4,14 @@ import argparse
 import contextlib
 import json
 import multiprocessing
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +71,36 @@ def time_steps(arguments: argparse.Namespace, shared: dict[str, Any]) -> None:
             print(f"| {model} | {batch} | {acceleration} | {meter.speed:,.0f} | {start:.1f} s |", flush=True)
 
 
+def measure_ultralytics(data: str, batch: int, steps: int, imgsz: int, device: str) -> float:
+    """Its YOLOv3, with images cached in memory and no validation. Returns the images a second of its last epochs."""
+    os.environ["YOLO_OFFLINE"] = "true"
+    from ultralytics import YOLO
+
+    with tempfile.TemporaryDirectory() as temporary:
+        copy = Path(temporary, "data")
+        convert = ["data", "convert", data, "--format", "yolo", "--out", copy]
+        subprocess.run([sys.executable, "-m", "yolov3", *convert], check=True, capture_output=True)
+        images = len(yolov3.open_dataset(copy).split("train"))
+        epochs = max(steps * batch // images, 2)
+        starts, ends = [], []
+        peer = YOLO("yolov3.yaml")
+        peer.add_callback("on_train_epoch_start", lambda _: starts.append(time.perf_counter()))
+        peer.add_callback("on_train_epoch_end", lambda _: ends.append(time.perf_counter()))
+        quiet = {"val": False, "save": False, "plots": False, "verbose": False, "project": temporary}
+        peer.train(
+            data=copy / "data.yaml", epochs=epochs, batch=batch, imgsz=imgsz, device=device, cache="ram", **quiet
+        )
+    return images / statistics.median(end - start for start, end in zip(starts[1:], ends[1:]))
+
+
+def time_ultralytics(arguments: argparse.Namespace) -> None:
+    for batch in (16, 64):
+        job = arguments.data, batch, arguments.steps, arguments.imgsz or 416, arguments.device
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            speed = pool.submit(measure_ultralytics, *job).result()
+        print(f"ultralytics' YOLOv3 at batch {batch}: {speed:,.0f} images a second", flush=True)
+
+
 def time_whole_runs(arguments: argparse.Namespace, shared: dict[str, Any]) -> None:
     print("\n| Seed | Whole command | Share validating | AP | AP50 |\n|--:|--:|--:|--:|--:|")
     for seed in range(arguments.seeds):
@@ -99,6 +132,8 @@ def main() -> None:
     shared = {"device": arguments.device, "imgsz": arguments.imgsz}
     time_steps(arguments, shared)
     time_whole_runs(arguments, shared)
+    if find_spec("ultralytics"):  # it is under the AGPL, so nothing of ours installs it
+        time_ultralytics(arguments)
 
 
 if __name__ == "__main__":
