@@ -25,6 +25,17 @@ TORCHRUN = [
     "--local-addr=127.0.0.1",
     "--nproc-per-node=2",
 ]
+SMALL_SECOND_DEVICE = """
+import os, torch
+from yolov3.training.detection_task import DetectionTask
+
+def loss(task, outputs, batch, loss=DetectionTask.loss):
+    if os.environ["RANK"] == "1" and batch.image_count > 1:
+        raise torch.OutOfMemoryError
+    return loss(task, outputs, batch)
+
+DetectionTask.loss = loss
+"""
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +107,14 @@ def test_torchrun_carries_on_after_a_worker_dies(dataset, tmp_path):
         printed, errors = run.communicate(timeout=200)
     assert run.returncode == 0 and errors.count("Resuming") == 1 and json.loads(printed.splitlines()[-1])["images"] == 9
     assert len((tmp_path / "run/results.csv").read_text().splitlines()) == 11
+
+
+def test_one_device_that_runs_out_of_memory_does_not_end_the_run(cli, dataset, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SMALL_SECOND_DEVICE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    result = cli("train", dataset, "--model", CFG, "--device", "cpu,cpu", "--batch", 4, "--epochs", 2, "--json")
+    assert result.status == 0 and result.err.count("each batch in 2 parts") == 1
+    assert json.loads(result.out)["images"] == 9
 
 
 def test_several_processes_report_bad_settings_once(cli, dataset):

@@ -7,12 +7,13 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from yolov3.errors import Interrupted, Yolov3Error
+from yolov3.training.batch_parts import PARTS_VARIABLE, BatchTooLargeError
 from yolov3.training.job import Job
 from yolov3.training.malloc import keep_freed_memory
 from yolov3.utils.cores import usable_cores
@@ -27,21 +28,37 @@ def launch(job: Job) -> None:
     on_cpu = set(names) == {"cpu"}
     if not on_cpu and not (all(map(str.isdecimal, names)) and len(set(names)) == len(names)):
         raise Yolov3Error(f"several devices are different GPU numbers, such as 0,1, or else cpu,cpu; not {devices}")
+    job = replace(job, chosen=job.chosen | {"device": "cpu" if on_cpu else "cuda"})
+    local_ranks = [str(rank) for rank in range(len(names))] if on_cpu else names
+    environment = _environment(len(names))
+    while True:
+        try:
+            return _run_workers(job, local_ranks, environment)
+        except BatchTooLargeError as error:
+            log.warning("Out of memory. Going on from the last checkpoint, with each batch in %d parts.", error.parts)
+            environment[PARTS_VARIABLE] = str(error.parts)
+            job = replace(job, may_restart=True)
+
+
+def _environment(workers: int) -> dict[str, str]:
+    defaults = {"OMP_NUM_THREADS": str(max(usable_cores() // workers, 1))}
+    if sys.platform == "linux":
+        defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return {**defaults, **os.environ, "WORLD_SIZE": str(workers), "LOCAL_WORLD_SIZE": str(workers)}
+
+
+def _run_workers(job: Job, local_ranks: Sequence[str], environment: Mapping[str, str]) -> None:
     with TemporaryDirectory() as temporary, stop_requests() as received:
         folder = Path(temporary)
-        job = replace(job, chosen=job.chosen | {"device": "cpu" if on_cpu else "cuda"})
         (folder / "job.pickle").write_bytes(pickle.dumps(job))
-        shared = {"OMP_NUM_THREADS": str(max(usable_cores() // len(names), 1))}
-        shared |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-        shared |= {**os.environ, "YOLOV3_RENDEZVOUS": (folder / "rendezvous").as_uri()}
-        shared |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(len(names)))
+        shared = {**environment, "YOLOV3_RENDEZVOUS": (folder / "rendezvous").as_uri()}
         workers = [
             subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, temporary, str(log.getEffectiveLevel())],
                 stdout=subprocess.DEVNULL,  # where some releases of gloo chatter
-                env=shared | {"RANK": str(rank), "LOCAL_RANK": str(rank) if on_cpu else name},
+                env=shared | {"RANK": str(rank), "LOCAL_RANK": local_rank},
             )
-            for rank, name in enumerate(names)
+            for rank, local_rank in enumerate(local_ranks)
         ]
         statuses = _wait(workers, received)
         if any(statuses):
@@ -70,6 +87,8 @@ def _failure(folder: Path, statuses: list[int | None], received: list[int], run:
     way_out = f" Continue with --resume {run} and the same --device" if Path(run, "checkpoint.pt").exists() else ""
     if received or (folder / "stopped").exists():
         return Interrupted(f"Stopped.{way_out}", received[0] if received else 2)
+    if requests := [int(note.stem) for note in folder.glob("*.parts")]:
+        return BatchTooLargeError(max(requests))
     if refusals := sorted(folder.glob("*.refusal")):
         return Yolov3Error(refusals[0].read_text("utf-8"))
     if killed := [(rank, -status) for rank, status in enumerate(statuses) if status and status < 0]:
@@ -90,6 +109,8 @@ def _work(folder: Path, log_level: int) -> int:
         run_job(job)
     except KeyboardInterrupt:
         (folder / "stopped").touch()
+    except BatchTooLargeError as error:
+        (folder / f"{error.parts}.parts").touch()
     except (Yolov3Error, OSError) as error:
         note.with_suffix(".refusal").write_text(str(error), "utf-8", "replace")
     except Exception:

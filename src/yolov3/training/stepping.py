@@ -4,6 +4,7 @@ import gc
 import itertools
 import logging
 import math
+import os
 from collections.abc import Generator, Iterator
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from yolov3.errors import Yolov3Error
 from yolov3.options.training import Settings
 from yolov3.training.batch import Batch, to_device
+from yolov3.training.batch_parts import PARTS_VARIABLE, BatchTooLargeError
 from yolov3.training.checkpoint import Row
 from yolov3.training.devices import cudnn_search, repays_tuning
 from yolov3.training.graphs import accelerated
@@ -36,7 +38,7 @@ class StepRunner:
         self._settings = settings
         self._processes = processes
         self._graphed = accelerated(step, settings, task.image_count, processes)
-        self._parts = 1  # that each batch is split into, so that it fits in memory
+        self._parts = int(os.environ.get(PARTS_VARIABLE, 1))  # that each batch is split into, to fit in memory
         self._batches: Generator[Batch, None, None] | None = None
         self._unread: list[Tensor] = []
 
@@ -83,12 +85,11 @@ class StepRunner:
     def _split_batches(self) -> None:
         """Halve what the device takes at once. A step still learns from the same images."""
         batch = self._settings["batch"] // self._processes
-        if self._parts == batch:
+        if self._parts >= batch:
             raise Yolov3Error("out of memory, even for one image at a time; try a smaller --imgsz")
-        if self._processes > 1:  # the others are waiting for this one's gradients, and cannot be called back
-            half = batch // 2 * self._processes
-            raise Yolov3Error(f"out of memory; try --batch {half} --set accumulate={2 * self._settings['accumulate']}")
         self._parts = min(2 * self._parts, batch)
+        if self._processes > 1:  # the others are waiting for this one's gradients, so all must start again
+            raise BatchTooLargeError(self._parts)
         log.warning("Out of memory, so each batch now runs in parts of %d.", math.ceil(batch / self._parts))
         self.close()
         if self._graphed:
