@@ -9,6 +9,7 @@ import argparse
 import os
 from functools import partial
 from types import SimpleNamespace
+from typing import get_args
 
 os.environ["TRITON_INTERPRET"] = "0"  # it is read when Triton is imported
 
@@ -25,6 +26,7 @@ from yolov3.backends.torch.fused.convolution import Convolution, aligned
 from yolov3.backends.torch.fused.selection import DeviceSelector, pack_rule
 from yolov3.model.graph import Conv
 from yolov3.ops.candidates import HeadLayout, Thresholds
+from yolov3.ops.decoding import HeadKind
 
 KERNELS = [
     *(conv_kernels.implicit_gemm, conv_kernels.stem, conv_kernels.depthwise),
@@ -80,10 +82,12 @@ class Compiler:
                 convolution(x, x if adds else None, tile=tile)
         return convolution.tiles
 
-    def selection(self, anchors, classes):
-        selector = DeviceSelector([HeadLayout(((1, 1),) * anchors, 32, 1.0, classes)], self.device.place)
-        head = torch.zeros((1, 2, 2, anchors * (5 + classes)), dtype=torch.half)
-        selector([head], torch.from_numpy(pack_rule(Thresholds(0.25, 0.45, 300), classes)))
+    def selection(self, anchors, classes, kind="yolo"):
+        layout = HeadLayout(((1, 1),) * anchors, 32, 1.0, classes, kind)
+        selector = DeviceSelector([layout], self.device.place)
+        head = torch.zeros((1, 2, 2, anchors * layout.channels_per_anchor), dtype=torch.half)
+        for agnostic in (False, True):
+            selector([head], torch.from_numpy(pack_rule(Thresholds(0.25, 0.45, 300), classes)), agnostic)
 
     def network(self, name):
         """No batch may need a variant that the check on first use has not compiled."""
@@ -120,6 +124,8 @@ def main():
                 compiler.layer(*layer)
             compiler.selection(1, 1)
             compiler.selection(3, 4096)
+            for kind in get_args(HeadKind):
+                compiler.selection(3, 80, kind)
             for network in NETWORKS:
                 compiler.network(network)
 

@@ -181,7 +181,7 @@ def pointwise_square_finder():
 
 def random_heads(seed, rows, columns, layouts=LAYOUTS):
     rng = np.random.default_rng(seed)
-    shapes = [(2, n * rows, n * columns, len(x.anchors) * (5 + x.classes)) for n, x in enumerate(layouts, 1)]
+    shapes = [(2, n * rows, n * columns, len(x.anchors) * x.channels_per_anchor) for n, x in enumerate(layouts, 1)]
     return [rng.normal(0, 1.5, shape).astype(np.float16) for shape in shapes]
 
 
@@ -199,7 +199,7 @@ def assert_selects_as_plain(heads, thresholds, layouts=LAYOUTS):
     selector = device.call(lambda: DeviceSelector(layouts, device.place))
     maps = [device.upload(to_map(torch.from_numpy(x).permute(0, 3, 1, 2)).numpy())[..., : x.shape[3]] for x in heads]
     rule = device.upload(pack_rule(thresholds, layouts[0].classes))
-    (kept,) = device.compute(lambda: [selector(maps, rule)])
+    (kept,) = device.compute(lambda: [selector(maps, rule, thresholds.agnostic)])
     for found, *own in zip(read_selections(kept, thresholds.max_det), *heads, strict=True):
         assert_same(found, select_boxes(*decode_heads([x.astype(np.float32) for x in own], layouts), thresholds))
 
@@ -211,6 +211,9 @@ def assert_selects_as_plain(heads, thresholds, layouts=LAYOUTS):
         ((1, 2), Thresholds(0.5, 1, 300)),
         ((2, 3), Thresholds(0.001, 0, 300, (1, 4))),
         ((3, 2), Thresholds(1, 0.45, 300)),
+        ((2, 2), Thresholds(0, 0.1, 12, (0, 1, 4), agnostic=True, class_conf=(0.9, 0.1, 0.5, 1, 0.3))),
+        ((2, 2), Thresholds(1, 0.45, 300, (2,), agnostic=True)),
+        ((2, 2), Thresholds(0.1, 0.05, 12, (2,), diou_beta=0.6)),
         ((7, 11), Thresholds(0.001, 0.01, 12, (0,))),  # more candidates than one block holds
     ],
     ids=str,
@@ -223,6 +226,12 @@ def test_selection(grid, thresholds):
 def test_selection_with_other_numbers_of_classes(classes):
     layouts = [HeadLayout(((50, 50),), 8, 1.0, classes)]
     assert_selects_as_plain(random_heads(1, 2, 3, layouts), Thresholds(0.1, 0.45, 6), layouts)
+
+
+@pytest.mark.parametrize("kind", ["new_coords", "region", "gaussian"])
+def test_selection_from_other_kinds_of_head(kind):
+    layouts = [HeadLayout(((50, 50), (20, 30)), 8, 2.0, 33, kind)]
+    assert_selects_as_plain(random_heads(1, 2, 3, layouts), Thresholds(0.05, 0.45, 4), layouts)
 
 
 @pytest.mark.parametrize("value", [0, 200])
@@ -315,7 +324,7 @@ class TestFirstUse:
             (conv_kernels.implicit_gemm, 4, lambda out: 1 / 0, "division by zero"),
             (selection_kernels.decode, 2, lambda xyxy: xyxy.add_(0.5), "boxes differ"),
             (selection_kernels.filter_scores, 3, lambda counts: counts.div_(2, rounding_mode="floor"), "boxes differ"),
-            (selection_kernels.suppress, 5, lambda kept: kept[:, 0, 1].mul_(0.99), "boxes differ"),
+            (selection_kernels.suppress, 6, lambda kept: kept[:, 0, 1].mul_(0.99), "boxes differ"),
         ],
         ids=["one pixel", "scale", "padding", "launch", "decoding", "filter", "best score"],
     )

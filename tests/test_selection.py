@@ -12,14 +12,15 @@ LAYOUTS = [HeadLayout(((60, 40), (30, 90)), 32, 1.0, 5), HeadLayout(((20, 25), (
 SELECTOR = Selector(LAYOUTS)
 
 
-def random_heads(seed, rows, columns):
+def random_heads(seed, rows, columns, layouts=LAYOUTS):
     rng = np.random.default_rng(seed)
-    shapes = [(rows, columns, 20), (2 * rows, 2 * columns, 30)]
+    shapes = [(n * rows, n * columns, len(x.anchors) * x.channels_per_anchor) for n, x in enumerate(layouts, 1)]
     return [rng.normal(0, 1.5, shape).astype(np.float32) for shape in shapes]
 
 
-def assert_same(heads, thresholds):
-    ours, plain = SELECTOR(heads, thresholds), select_boxes(*decode_heads(heads, LAYOUTS), thresholds)
+def assert_same(heads, thresholds, layouts=LAYOUTS):
+    ours = Selector(layouts)(heads, thresholds)
+    plain = select_boxes(*decode_heads(heads, layouts), thresholds)
     assert ours.boxes.class_id.tolist() == plain.boxes.class_id.tolist()
     np.testing.assert_allclose(ours.boxes.xyxy, plain.boxes.xyxy, rtol=1e-5, atol=1e-3)
     np.testing.assert_allclose(ours.boxes.confidence, plain.boxes.confidence, rtol=1e-5)
@@ -33,13 +34,23 @@ def assert_same(heads, thresholds):
     st.builds(
         Thresholds,
         conf=st.sampled_from([0, 0.05, 0.5, 0.9, 1]),
+        class_conf=st.sampled_from([None, (0.9, 0.05, 0.5, 1, 0.3)]),
         iou=st.sampled_from([0, 0.45, 1]),
         max_det=st.sampled_from([1, 7, 10**12]),
         classes=st.sampled_from([None, (0,), (1, 4)]),
+        agnostic=st.booleans(),
+        diou_beta=st.sampled_from([0, 0.6, 1]),
     ),
 )
 def test_random_heads(seed, grid, thresholds):
     assert_same(random_heads(seed, *grid), thresholds)
+
+
+@pytest.mark.parametrize("kinds", [("new_coords",) * 2, ("gaussian", "region")])
+def test_other_kinds_of_head(kinds):
+    layouts = [layout._replace(kind=kind) for layout, kind in zip(LAYOUTS, kinds)]
+    for seed in range(5):
+        assert_same(random_heads(seed, 3, 4, layouts), Thresholds(0.05, 0.45, 300), layouts)
 
 
 @pytest.mark.parametrize("value", [0, 200])

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from yolov3.formats.onnx_nodes import Nodes, Outputs, integers
 from yolov3.model.graph import Graph, Yolo
-from yolov3.ops.decoding import MAX_LOG_SIZE
+from yolov3.ops.decoding import MAX_LOG_SIZE, objectness_channel
 
 
 class Suppression(NamedTuple):
@@ -44,15 +44,28 @@ def add_nms(nodes: Nodes, boxes: str, scores: str, rule: Suppression) -> Outputs
 def _decode_head(nodes: Nodes, raw: str, head: Yolo, stride: int) -> tuple[str, str]:
     node = nodes.node
     anchors = len(head.mask)
-    by_cell = node("Reshape", node("Transpose", raw, perm=[0, 2, 3, 1]), integers(0, -1, anchors, 5 + head.classes))
-    xy, wh, objectness, classes = (
-        nodes.slice(by_cell, *span, axis=3) for span in [(0, 2), (2, 4), (4, 5), (5, 5 + head.classes)]
-    )
+    width = head.channels // anchors
+    by_cell = node("Reshape", node("Transpose", raw, perm=[0, 2, 3, 1]), integers(0, -1, anchors, width))
+    channel = objectness_channel(head.kind)
+    box = node("Gather", by_cell, integers(0, 2, 4, 6), axis=3) if head.kind == "gaussian" else by_cell
+    xy = nodes.slice(box, 0, 2, axis=3)
+    wh = nodes.slice(box, 2, 4, axis=3)
     offset = node("Add", node("Mul", node("Sigmoid", xy), _floats(head.scale_xy)), _floats((1 - head.scale_xy) / 2))
     centre = node("Mul", node("Add", offset, _cells(nodes, raw)), _floats(stride))
-    half = node("Mul", node("Exp", node("Min", wh, _floats(MAX_LOG_SIZE))), _floats(head.own_anchors) / 2)
+    if head.kind == "new_coords":
+        root = node("Mul", node("Sigmoid", wh), _floats(2))
+        growth = node("Mul", root, root)
+    else:
+        growth = node("Exp", node("Min", wh, _floats(MAX_LOG_SIZE)))
+    half = node("Mul", growth, _floats(head.own_anchors) / 2)
     boxes = node("Concat", node("Sub", centre, half), node("Add", centre, half), axis=3)
-    scores = node("Mul", node("Sigmoid", objectness), node("Sigmoid", classes))
+    objectness = node("Sigmoid", nodes.slice(by_cell, channel, channel + 1, axis=3))
+    if head.kind == "gaussian":
+        doubts = node("Sigmoid", node("Gather", by_cell, integers(1, 3, 5, 7), axis=3))
+        objectness = node("Mul", objectness, node("Sub", _floats(1), node("ReduceMean", doubts, axes=[3])))
+    classes = nodes.slice(by_cell, channel + 1, width, axis=3)
+    probabilities = node("Softmax", classes, axis=3) if head.kind == "region" else node("Sigmoid", classes)
+    scores = node("Mul", objectness, probabilities)
     return node("Reshape", boxes, integers(0, -1, 4)), node("Reshape", scores, integers(0, -1, head.classes))
 
 

@@ -4,12 +4,13 @@ A layer reads the one before it. Shortcuts and routes also name earlier layers, 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from yolov3.errors import ModelError
 from yolov3.ops.candidates import HeadLayout
+from yolov3.ops.decoding import HeadKind, objectness_channel
 from yolov3.ops.size import Size
 
 Activation = Literal["linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish"]
@@ -112,6 +113,8 @@ class Yolo:
     mask: tuple[int, ...]
     classes: int
     scale_xy: float = 1.0
+    kind: HeadKind = "yolo"
+    diou_beta: float = 0  # above 0, NMS measures overlap by the distance IoU with this power
 
     @property
     def own_anchors(self) -> tuple[tuple[float, float], ...]:
@@ -119,10 +122,19 @@ class Yolo:
 
     @property
     def channels(self) -> int:
-        return len(self.mask) * (5 + self.classes)
+        return len(self.mask) * (objectness_channel(self.kind) + 1 + self.classes)
 
 
 Layer = Conv | Shortcut | Route | Upsample | MaxPool | AvgPool | Softmax | Dropout | Yolo
+
+
+def renumbered(layer: Layer, new_index: Callable[[int], int]) -> Layer:
+    """The layer as it must be once the layers that it names have moved."""
+    if isinstance(layer, Shortcut):
+        return replace(layer, source=new_index(layer.source))
+    if isinstance(layer, Route):
+        return replace(layer, sources=tuple(map(new_index, layer.sources)))
+    return layer
 
 
 class LayerError(ModelError):
@@ -163,6 +175,11 @@ class Graph:
     @property
     def anchors(self) -> tuple[tuple[float, float], ...]:
         return next((head.anchors for head in self.heads.values()), ())
+
+    @property
+    def diou_beta(self) -> float:
+        """As in Darknet, the last head decides the kind of NMS."""
+        return next((head.diou_beta for head in reversed(self.heads.values())), 0)
 
     def with_anchors(self, anchors: tuple[tuple[float, float], ...]) -> "Graph":
         return Graph(tuple(replace(x, anchors=anchors) if isinstance(x, Yolo) else x for x in self.layers))
@@ -210,7 +227,9 @@ class Graph:
 
     def head_layouts(self) -> list[HeadLayout]:
         strides = self.strides()
-        return [HeadLayout(x.own_anchors, strides[index], x.scale_xy, x.classes) for index, x in self.heads.items()]
+        return [
+            HeadLayout(x.own_anchors, strides[index], x.scale_xy, x.classes, x.kind) for index, x in self.heads.items()
+        ]
 
     def parameters(self) -> dict[int, int]:
         """The learned values of each convolution, which leaves out batch norm's running statistics."""

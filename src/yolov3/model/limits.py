@@ -6,6 +6,7 @@ from typing import get_args
 
 from yolov3.errors import ModelError, Yolov3Error
 from yolov3.model.graph import Activation, Conv, Graph, Layer, LayerError, MaxPool, Route, Shortcut, Upsample, Yolo
+from yolov3.ops.decoding import HeadKind
 from yolov3.ops.size import Size
 
 MAX_LAYERS = 2_000
@@ -79,6 +80,10 @@ def _check_layer(layer: Layer, index: int) -> None:
                 raise ModelError("anchors are pairs of width and height, in pixels")
             if not 0 < layer.scale_xy <= 16:
                 raise ModelError(f"scale_x_y must be above 0 and at most 16, not {layer.scale_xy}")
+            if not 0 <= layer.diou_beta <= 16:
+                raise ModelError(f"beta_nms must be above 0 and at most 16, not {layer.diou_beta}")
+            if layer.kind not in get_args(HeadKind):
+                raise ModelError(f"a head's kind must be one of {', '.join(get_args(HeadKind))}")
 
 
 def _within(low: int, high: int, **values: int) -> None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from yolov3.model.graph import Conv, Graph, Shortcut
-from yolov3.ops.resizing import Resizer
+from yolov3.ops.resizing import GREY, Resizer
 from yolov3.ops.size import Size
-from yolov3.options.choices import Resize
+from yolov3.options.choices import Resize, ResizeFilter
 
 BATCH_NORM_EPSILON = 1e-5
 
@@ -78,11 +78,15 @@ class Model:
     names: tuple[str, ...]
     size: Size
     resize: Resize = "rect"
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # its own conf and iou, for callers who give none
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # its own conf, iou and so on, for callers who give none
+    resize_filter: ResizeFilter = "bilinear"
+    padding: int = GREY  # the grey level around a letterboxed image
+    # For each head's layer, the gains and shifts that training folded into its logits, which fine-tuning undoes.
+    calibration: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def resizer(self) -> Resizer:
-        return Resizer(self.size, self.resize, self.graph.stride)
+        return Resizer(self.size, self.resize, self.graph.stride, self.resize_filter, self.padding)
 
     def in_memory(self) -> "Model":
         """With its weights read, so that it can be sent to another process."""

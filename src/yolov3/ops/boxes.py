@@ -56,6 +56,14 @@ def iou(a: Array, b: Array) -> Array:
     return shared / (area(a) + area(b) - shared).clip(min=TINY)
 
 
+def diou(a: Array, b: Array, beta: float = 1) -> Array:
+    """Distance IoU: the IoU - (d² / c²)^beta, where d joins the centres and c is the diagonal of a box around both."""
+    xp = namespace(a)
+    distance = ((centres(a) - centres(b)) ** 2).sum(-1)
+    diagonal = ((xp.maximum(a[..., 2:], b[..., 2:]) - xp.minimum(a[..., :2], b[..., :2])) ** 2).sum(-1)
+    return iou(a, b) - (distance / diagonal.clip(min=TINY)) ** beta
+
+
 def shape_iou(a: Array, b: Array) -> Array:
     """The IoU of two (width, height) sizes that share a corner, which is how a box is compared with an anchor."""
     a, b = (namespace(size).concatenate([size * 0, size], axis=-1) for size in (a, b))

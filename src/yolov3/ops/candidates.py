@@ -6,17 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from yolov3.ops.boxes import cxcywh_to_xyxy
-from yolov3.ops.decoding import decode_boxes, sigmoid
+from yolov3.ops.decoding import HeadKind, decode_boxes, decode_scores, objectness_channel
 from yolov3.ops.nms import nms
 
 
 class HeadLayout(NamedTuple):
-    """What it takes to read one head's output, [rows, columns, anchors × (5 + classes)]."""
+    """What it takes to read one head's output, [rows, columns, anchors × channels_per_anchor]."""
 
     anchors: tuple[tuple[float, float], ...]
     stride: int
     scale_xy: float
     classes: int
+    kind: HeadKind = "yolo"
+
+    @property
+    def channels_per_anchor(self) -> int:
+        return objectness_channel(self.kind) + 1 + self.classes
 
 
 class Thresholds(NamedTuple):
@@ -24,6 +29,16 @@ class Thresholds(NamedTuple):
     iou: float  # NMS drops a box that overlaps a better one by more; 1 drops none
     max_det: int
     classes: tuple[int, ...] | None = None  # in ascending order; all if None
+    agnostic: bool = False  # each box keeps only its best class of those that pass, and NMS ignores classes
+    diou_beta: float = 0  # above 0, NMS measures overlap by the distance IoU with this power
+    class_conf: tuple[float, ...] | None = None  # one for each class id, in place of `conf`
+
+    def confs(self, classes: int) -> np.ndarray:
+        """The score to exceed in each class. It is infinite in those that are not wanted."""
+        confs = np.full(classes, self.class_conf or self.conf, np.float32)
+        if self.classes is not None:
+            confs[np.delete(np.arange(classes), self.classes)] = np.inf
+        return confs
 
 
 class Candidates(NamedTuple):
@@ -46,26 +61,31 @@ class Selection(NamedTuple):
 
 
 def decode_heads(heads: Sequence[np.ndarray], layouts: Sequence[HeadLayout]) -> tuple[np.ndarray, np.ndarray]:
-    """One image's xyxy boxes, and their scores for each class. A score is objectness × class probability."""
+    """One image's xyxy boxes, and their scores for each class."""
     boxes = []
     scores = []
     for head, layout in zip(heads, layouts):
         rows, columns, _ = head.shape
-        raw = head.reshape(rows, columns, len(layout.anchors), 5 + layout.classes)
+        raw = head.reshape(rows, columns, len(layout.anchors), layout.channels_per_anchor)
         cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1).astype(np.float32)
         anchors = np.array(layout.anchors, np.float32)
-        cxcywh = decode_boxes(raw[..., :4], cells[:, :, None], anchors, layout.stride, layout.scale_xy)
+        cxcywh = decode_boxes(raw, cells[:, :, None], anchors, layout.stride, layout.scale_xy, layout.kind)
         boxes.append(cxcywh_to_xyxy(cxcywh).reshape(-1, 4))
-        scores.append((sigmoid(raw[..., 4:5]) * sigmoid(raw[..., 5:])).reshape(-1, layout.classes))
+        scores.append(decode_scores(raw, layout.kind).reshape(-1, layout.classes))
     return np.concatenate(boxes), np.concatenate(scores)
 
 
 def select_boxes(xyxy: np.ndarray, scores: np.ndarray, thresholds: Thresholds) -> Selection:
-    """The score filter, then NMS. Classes are independent, so one box may be kept for several of them."""
-    classes = np.arange(scores.shape[1]) if thresholds.classes is None else np.array(thresholds.classes)
-    scores = scores[:, classes]
-    box, column = np.nonzero(scores > thresholds.conf)
-    passed = Candidates(xyxy[box], scores[box, column], classes[column])
+    """The score filter, then NMS. Unless `agnostic`, one box may be kept for several classes."""
+    confs = thresholds.confs(scores.shape[1])
+    passes = scores > confs
+    if thresholds.agnostic:
+        best_class = np.where(passes, scores, 0).argmax(1)
+        passes &= best_class[:, None] == np.arange(len(confs))
+    box, class_id = np.nonzero(passes)
+    passed = Candidates(xyxy[box], scores[box, class_id], class_id)
     passed = passed.take(np.argsort(-passed.confidence, kind="stable"))
-    kept = nms(passed.xyxy, passed.class_id, thresholds.iou, thresholds.max_det + 1)
-    return Selection(passed.take(kept[: thresholds.max_det]), float(scores.max()), len(kept) > thresholds.max_det)
+    groups = np.zeros_like(passed.class_id) if thresholds.agnostic else passed.class_id
+    kept = nms(passed.xyxy, groups, thresholds.iou, thresholds.max_det + 1, thresholds.diou_beta)
+    best_score = float(scores[:, np.isfinite(confs)].max())
+    return Selection(passed.take(kept[: thresholds.max_det]), best_score, len(kept) > thresholds.max_det)

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from yolov3.ops.boxes import centres, iou, sizes
+from yolov3.ops.boxes import centres, diou, iou, sizes
 
 BATCH = 256
 SMALLEST_CELL = 32  # pixels
 
 
-def nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float, limit: int) -> np.ndarray:
+def nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float, limit: int, diou_beta: float = 0) -> np.ndarray:
     """The indices of the first `limit` boxes that no better, kept box of their class overlaps by over `threshold`.
 
     The boxes come best first. They are settled a batch at a time, so the work ends as soon as enough are kept.
+    With `diou_beta`, overlap is the distance IoU with that power, which spares close neighbours more often.
     """
 
     def overlapping(better: np.ndarray, worse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +22,7 @@ def nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float, limit: int) ->
         a, b = xyxy[better, None], xyxy[worse]
         are_near = (class_id[better, None] == class_id[worse]) & (a[..., 0] < b[:, 2]) & (b[:, 0] < a[..., 2])
         i, j = np.divmod(np.flatnonzero(are_near), max(len(worse), 1))
-        clash = iou(xyxy[better[i]], xyxy[worse[j]]) > threshold
+        clash = _overlap(xyxy[better[i]], xyxy[worse[j]], diou_beta) > threshold
         return i[clash], j[clash]
 
     kept = np.empty(0, np.intp)
@@ -35,17 +36,21 @@ def nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float, limit: int) ->
     return kept[:limit]
 
 
-def sparse_nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float) -> np.ndarray:
+def sparse_nms(xyxy: np.ndarray, class_id: np.ndarray, threshold: float, diou_beta: float = 0) -> np.ndarray:
     """`nms` without a limit, for boxes that are spread over a large image. Its time grows with their number alone."""
     if threshold >= 1 or not len(xyxy):
         return np.arange(len(xyxy))
     clashes = []
     for first, second in _neighbours(xyxy, class_id, threshold):
-        is_clash = iou(xyxy[first], xyxy[second]) > threshold
+        is_clash = _overlap(xyxy[first], xyxy[second], diou_beta) > threshold
         clashes.append(np.sort([first[is_clash], second[is_clash]], axis=0))
     better, worse = np.concatenate(clashes, axis=1)
     order = np.argsort(better)
     return np.flatnonzero(_survivors(len(xyxy), better[order], worse[order]))
+
+
+def _overlap(a: np.ndarray, b: np.ndarray, diou_beta: float) -> np.ndarray:
+    return diou(a, b, diou_beta) if diou_beta else iou(a, b)
 
 
 def _neighbours(xyxy: np.ndarray, class_id: np.ndarray, threshold: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:

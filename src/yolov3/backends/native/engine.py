@@ -13,14 +13,13 @@ from yolov3.backends.native.convolution import Convolution
 from yolov3.backends.native.jit import compiler
 from yolov3.backends.native.kernels.gemm import LINE
 from yolov3.backends.native.kernels.runner import COUNTER_WORDS, CallEach, Runner
-from yolov3.backends.native.kernels.selection import Select
 from yolov3.backends.native.kernels.simple import Move
 from yolov3.backends.native.lowering import Lowering
 from yolov3.backends.native.memory import round_up
 from yolov3.backends.native.operations import Call, Operation, call_table
 from yolov3.backends.native.planning import Plan
 from yolov3.backends.native.pool import borrowed_threads, give_way, pool_kernels
-from yolov3.backends.native.selection import BatchSelection, RawHead
+from yolov3.backends.native.selection import BatchSelection, RawHead, selection_kernel
 from yolov3.backends.native.target import Target, host_target
 from yolov3.model.model import Model
 from yolov3.ops.candidates import Selection, Thresholds
@@ -56,7 +55,8 @@ class Engine(Backend):
         self._call_each = CallEach(self.target)
         move = Move(self.target)
         layers = [kernel for operation in self.operations for kernel in operation.kernels()]
-        compiler.load([self._runner, self._call_each, move, Select(host_target()), *pool_kernels(), *layers])
+        select = selection_kernel(self.head_layouts)
+        compiler.load([self._runner, self._call_each, move, select, *pool_kernels(), *layers])
         self._storage = self._allocate_weights()
         self.load_weights(model)
         self._workspaces = ScratchPool()

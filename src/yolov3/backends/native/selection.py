@@ -23,9 +23,13 @@ class RawHead(NamedTuple):
     pitch: int  # floats from one cell to the next
 
 
+def selection_kernel(layouts: Sequence[HeadLayout]) -> Select:
+    return Select(host_target(), tuple(sorted({layout.kind for layout in layouts})))
+
+
 class Selector:
     def __init__(self, layouts: Sequence[HeadLayout]) -> None:
-        self.kernel = Select(host_target())
+        self.kernel = selection_kernel(layouts)
         compiler.load([self.kernel])
         self.layouts = layouts
         self.geometry = [Block.of(np.array([x.stride, x.scale_xy, *np.ravel(x.anchors)], np.float32)) for x in layouts]
@@ -50,17 +54,24 @@ class BatchSelection:
         table: list[int] = []
         boxes = 0
         for head, layout, geometry in zip(heads, selector.layouts, selector.geometry):
-            table += *head, len(layout.anchors), geometry.address
+            table += *head, len(layout.anchors), selector.kernel.kinds.index(layout.kind), geometry.address
             boxes += head.rows * head.columns * len(layout.anchors)
         limit = min(thresholds.max_det, boxes * len(wanted)) + 1  # one more shows whether max_det left any out
 
-        self._inputs = compiler.pack(table), array("f", (thresholds.conf, thresholds.iou)), compiler.pack(wanted)
-        table_at, floats_at, wanted_at = (values.buffer_info()[0] for values in self._inputs)
+        confs = thresholds.class_conf or (thresholds.conf,) * classes
+        overlap = thresholds.iou, thresholds.diou_beta
+        self._inputs = (
+            compiler.pack(table),
+            array("f", overlap),
+            array("f", (min(confs), *confs)),
+            compiler.pack(wanted),
+        )
+        table_at, overlap_at, confs_at, wanted_at = (values.buffer_info()[0] for values in self._inputs)
         self._scratch = selector.scratch.take(Select.scratch_words(boxes, classes, limit))
         self._kept = Block.of(np.empty((images, limit, RECORD_WORDS), np.float32))
         self._counts = array("i", [0] * images)
         self._best_scores = array("f", [0] * images)
-        rule = floats_at, classes, wanted_at, len(wanted), limit
+        rule = overlap_at, confs_at, thresholds.agnostic, classes, wanted_at, len(wanted), limit
         self._shared = compiler.address(selector.kernel), table_at, len(heads), boxes, *rule, self._scratch.address
 
     def call(self, image: int) -> Call:

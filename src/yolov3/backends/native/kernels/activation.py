@@ -40,3 +40,15 @@ def exp(x: Value) -> Value:
     for order in range(4, -1, -1):
         series = series * rest + 1 / math.factorial(order)
     return series * ((rounded.convert("bitcast", INT32) + 127) << 23).convert("bitcast", FLOAT)
+
+
+def log(x: Value) -> Value:
+    """Of a positive x = 2^k m, with m in 1..2. log(m) is twice the atanh of (m - 1) / (m + 1), a short series."""
+    bits = x.convert("bitcast", INT32)
+    exponent = (bits >> 23) - 127
+    mantissa = (bits - (exponent << 23)).convert("bitcast", FLOAT)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * ratio * (1 / 13) + 1 / 11
+    for order in range(9, 0, -2):
+        series = series * ratio * ratio + 1 / order
+    return exponent.convert("sitofp", FLOAT) * math.log(2) + 2 * ratio * series

@@ -1,10 +1,11 @@
 """The score filter, decoding and NMS for one image. `ops/candidates.py` is the plain version."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from yolov3.backends.native.jit.compiler import Kernel
-from yolov3.backends.native.jit.control import Variable, loop, repeat_while, when
+from yolov3.backends.native.jit.control import Variable, either, loop, repeat_while, when
 from yolov3.backends.native.jit.values import (
     FLOAT,
     INT32,
@@ -17,9 +18,9 @@ from yolov3.backends.native.jit.values import (
     select,
     vector,
 )
-from yolov3.backends.native.kernels.activation import activate, exp
+from yolov3.backends.native.kernels.activation import activate, exp, log
 from yolov3.ops.boxes import TINY
-from yolov3.ops.decoding import MAX_LOG_SIZE
+from yolov3.ops.decoding import MAX_LOG_SIZE, HeadKind, objectness_channel
 
 RECORD_WORDS = 6
 LOW_HALF = 2**32 - 1
@@ -33,11 +34,14 @@ class Head(NamedTuple):
     columns: Value
     pitch: Value  # floats from one cell to the next
     anchors: Value
+    kind: Value  # its place in the kernel's `kinds`
     geometry: Pointer  # the stride, scale_xy, and each anchor's width and height
 
 
 class Rule(NamedTuple):
-    thresholds: Pointer  # conf and iou
+    overlap: Pointer  # iou and diou_beta
+    confs: Pointer  # the least of them, and then each class's
+    agnostic: Value
     classes: Value
     wanted: Pointer  # the ids of the classes to look for
     wanted_count: Value
@@ -64,6 +68,8 @@ class Select(Kernel):
     The keys go into a heap and come out best first, so that nothing is sorted once enough boxes are kept.
     """
 
+    kinds: tuple[HeadKind, ...] = ("yolo",)
+
     @staticmethod
     def scratch_words(boxes: int, classes: int, limit: int) -> int:
         return 2 * classes + 2 * limit + 4 * boxes + 2 * boxes * classes
@@ -77,32 +83,46 @@ class Select(Kernel):
         box_count = Variable(0)
         for number in loop(0, head_count):
             words = heads.of(INT64) + number * len(Head._fields)
-            head = Head(Pointer(words[0]), words[1], words[2], words[3], words[4], Pointer(words[5]))
-            self._filter(head, rule, scratch.boxes, box_count, heap, best)
+            head = Head(Pointer(words[0]), words[1], words[2], words[3], words[4], words[5], Pointer(words[6]))
+            for place, kind in enumerate(self.kinds):
+                with when(head.kind.equals(place)):
+                    self._filter(head, kind, rule, scratch.boxes, box_count, heap, best)
         heap.build()
         kept.total.store(self._suppress(heap, rule, scratch, kept.records).convert("trunc", INT32))
         kept.best_score.store(best.value)
 
     def _filter(
-        self, head: Head, rule: Rule, boxes: Pointer, box_count: Variable, heap: "MaxHeap", best: Variable
+        self, head: Head, kind: HeadKind, rule: Rule, boxes: Pointer, count: Variable, heap: "MaxHeap", best: Variable
     ) -> None:
-        conf = rule.thresholds[0]
+        least_conf = rule.confs[0]
+        channel = objectness_channel(kind)
         for cell in loop(0, head.rows * head.columns):
             for anchor in loop(0, head.anchors):
-                raw = head.raw + cell * head.pitch + anchor * (5 + rule.classes)
-                objectness = activate(raw[4], "logistic")
-                with when(objectness > minimum(best.value, conf)):  # no score of this box can exceed its objectness
-                    (boxes + 4 * box_count.value).store(_decoded(raw, head, cell, anchor))
+                raw = head.raw + cell * head.pitch + anchor * (channel + 1 + rule.classes)
+                objectness = activate(raw[channel], "logistic")
+                with when(objectness > minimum(best.value, least_conf)):  # no score can exceed its box's objectness
+                    (boxes + 4 * count.value).store(_decoded(raw, head, kind, cell, anchor))
+                    score_of = _scorer(raw, kind, objectness, rule.classes)
+                    winner = Variable(0)
                     for index in loop(0, rule.wanted_count):
                         class_id = rule.wanted.of(INT64)[index]
-                        score = objectness * activate(raw[5 + class_id], "logistic")
+                        score = score_of(class_id)
                         best.value = maximum(best.value, score)
-                        with when(score > conf):
-                            heap.append(_key(score, box_count.value * rule.classes + class_id))
-                    box_count.value += 1
+                        with when(score > rule.confs[1 + class_id]):
+                            key = _key(score, count.value * rule.classes + class_id)
+                            for is_agnostic in either(rule.agnostic > 0):
+                                if is_agnostic:
+                                    winner.value = maximum(winner.value, key)
+                                else:
+                                    heap.append(key)
+                    with when(winner.value > 0):
+                        heap.append(winner.value)
+                    count.value += 1
 
     def _suppress(self, heap: "MaxHeap", rule: Rule, scratch: Scratch, kept: Pointer) -> Value:
         """Returns how many boxes it kept."""
+        threshold = rule.overlap[0]
+        diou_beta = rule.overlap[1]
         newest = scratch.newest
         previous = scratch.previous
         for class_id in loop(0, rule.classes):
@@ -112,18 +132,22 @@ class Select(Kernel):
             score, place = _unpacked(heap.pop())
             class_id = place % rule.classes
             box = (scratch.boxes + place // rule.classes * 4).load(4)
-            rival = Variable(select(rule.thresholds[1] < 1, newest[class_id], -1))
+            group = select(rule.agnostic > 0, 0, class_id)
+            rival = Variable(select(threshold < 1, newest[group], -1))
             overlap = Variable(constant(0))
-            with repeat_while(lambda: (rival.value >= 0) & (overlap.value <= rule.thresholds[1])):
-                overlap.value = maximum(overlap.value, _iou(box, (kept + RECORD_WORDS * rival.value).load(4)))
+            with repeat_while(lambda: (rival.value >= 0) & (overlap.value <= threshold)):
+                other = (kept + RECORD_WORDS * rival.value).load(4)
+                overlap.value = maximum(constant(0), _iou(box, other))  # NaN becomes 0
+                with when((overlap.value > threshold) & (diou_beta > 0)):
+                    overlap.value -= _distance_penalty(box, other, diou_beta)
                 rival.value = previous[rival.value]
-            with when(overlap.value <= rule.thresholds[1]):
+            with when(overlap.value <= threshold):
                 record = kept + RECORD_WORDS * count.value
                 record.store(box)
                 (record + 4).store(score)
                 (record + 5).store(class_id.convert("sitofp", FLOAT))
-                (previous + count.value).store(newest[class_id])
-                (newest + class_id).store(count.value)
+                (previous + count.value).store(newest[group])
+                (newest + group).store(count.value)
                 count.value += 1
         return count.value
 
@@ -175,13 +199,36 @@ def _unpacked(key: Value) -> tuple[Value, Value]:
     return score, LOW_HALF - (key & LOW_HALF)
 
 
-def _decoded(raw: Pointer, head: Head, cell: Value, anchor: Value) -> Value:
+def _decoded(raw: Pointer, head: Head, kind: HeadKind, cell: Value, anchor: Value) -> Value:
     stride = head.geometry[0]
     scale_xy = head.geometry[1]
+    box = raw.load(8).shuffle(range(0, 8, 2)) if kind == "gaussian" else raw.load(4)
     corner = vector([cell % head.columns, cell // head.columns]).convert("sitofp", FLOAT)
-    centre = (corner + (activate(raw.load(2), "logistic") - 0.5) * scale_xy + 0.5) * stride
-    size = (head.geometry + 2 + 2 * anchor).load(2) * exp(minimum((raw + 2).load(2), MAX_LOG_SIZE))
+    centre = (corner + (activate(box.shuffle([0, 1]), "logistic") - 0.5) * scale_xy + 0.5) * stride
+    if kind == "new_coords":
+        root = 2 * activate(box.shuffle([2, 3]), "logistic")
+        growth = root * root
+    else:
+        growth = exp(minimum(box.shuffle([2, 3]), MAX_LOG_SIZE))
+    size = (head.geometry + 2 + 2 * anchor).load(2) * growth
     return (centre - size * 0.5).shuffle(range(4), centre + size * 0.5)
+
+
+def _scorer(raw: Pointer, kind: HeadKind, objectness: Value, classes: Value) -> Callable[[Value], Value]:
+    """From a class id to one box's score for it. What the classes share is computed here, once."""
+    logits = raw + objectness_channel(kind) + 1
+    if kind == "region":
+        largest = Variable(logits[0])
+        total = Variable(constant(0))
+        for class_id in loop(1, classes):
+            largest.value = maximum(largest.value, logits[class_id])
+        for class_id in loop(0, classes):
+            total.value += exp(logits[class_id] - largest.value)
+        return lambda class_id: objectness * (exp(logits[class_id] - largest.value) / total.value)
+    if kind == "gaussian":
+        doubts = activate(raw.load(8).shuffle(range(1, 8, 2)), "logistic")
+        objectness *= 1 - (doubts[0] + doubts[1] + doubts[2] + doubts[3]) * 0.25
+    return lambda class_id: objectness * activate(logits[class_id], "logistic")
 
 
 def _iou(a: Value, b: Value) -> Value:
@@ -189,6 +236,17 @@ def _iou(a: Value, b: Value) -> Value:
     height = maximum(minimum(a[3], b[3]) - maximum(a[1], b[1]), 0)
     shared = width * height
     return shared / maximum(_area(a) + _area(b) - shared, TINY)
+
+
+def _distance_penalty(a: Value, b: Value, beta: Value) -> Value:
+    """What the distance IoU takes from the IoU."""
+    distance = diagonal = constant(0)
+    for low, high in ((0, 2), (1, 3)):
+        offset = (a[low] + a[high] - b[low] - b[high]) * 0.5
+        side = maximum(a[high], b[high]) - minimum(a[low], b[low])
+        distance += offset * offset
+        diagonal += side * side
+    return select(distance > 0, exp(beta * log(distance / maximum(diagonal, TINY))), 0)
 
 
 def _area(box: Value) -> Value:

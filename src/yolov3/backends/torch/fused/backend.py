@@ -43,7 +43,8 @@ class FusedBackend(GpuBackend):
         self.selector = device.call(partial(DeviceSelector, self.head_layouts, device.place))
         # None of these refers to the back end, so that its memory on the device is freed as soon as it is dropped.
         self._heads = GraphCache(self.network, device)
-        self._boxes = GraphCache(partial(_find_boxes, self.network, self.selector), device)
+        self._boxes = GraphCache(partial(_find_boxes, self.network, self.selector, False), device)
+        self._agnostic_boxes = GraphCache(partial(_find_boxes, self.network, self.selector, True), device)
         self._rule = lru_cache(maxsize=64)(partial(_upload_rule, device, model.graph.classes))
         self._largest_pass = lru_cache(maxsize=256)(partial(_largest_pass, self.network, model.graph, device))
 
@@ -61,7 +62,8 @@ class FusedBackend(GpuBackend):
 
     def detect(self, batch: np.ndarray, thresholds: Thresholds, threads: int | None = None) -> list[Selection]:
         """The CPU does an image with more boxes than the device has room for, so that no limit but max_det holds."""
-        (kept,) = self.in_passes(self._boxes, batch, self._rule(thresholds))
+        graphs = self._agnostic_boxes if thresholds.agnostic else self._boxes
+        (kept,) = self.in_passes(graphs, batch, self._rule(thresholds))
         selections = []
         for index, selection in enumerate(read_selections(kept, thresholds.max_det)):
             selections.append(selection or super().detect(batch[index : index + 1], thresholds)[0])
@@ -73,8 +75,10 @@ class FusedBackend(GpuBackend):
         return min(2 ** math.ceil(math.log2(max(count, 1))), self._largest_pass(Size(width, height)))
 
 
-def _find_boxes(network: FusedNetwork, selector: DeviceSelector, pixels: Tensor, rule: Tensor) -> list[Tensor]:
-    return [selector(network(pixels), rule)]
+def _find_boxes(
+    network: FusedNetwork, selector: DeviceSelector, agnostic: bool, pixels: Tensor, rule: Tensor
+) -> list[Tensor]:
+    return [selector(network(pixels), rule, agnostic)]
 
 
 def _upload_rule(device: Device, classes: int, thresholds: Thresholds) -> Tensor:

@@ -94,7 +94,7 @@ def check_selection(layouts: list[HeadLayout], selector: DeviceSelector, device:
     classes = layouts[0].classes
     rows = 13
     columns = math.ceil(1.5 * BLOCK / (rows * sum(len(layout.anchors) for layout in layouts)))
-    channels = [len(layout.anchors) * (5 + classes) for layout in layouts]
+    channels = [len(layout.anchors) * layout.channels_per_anchor for layout in layouts]
     maps = [_random_map(rng, (2, count, rows, columns)).numpy() for count in channels]
     uploaded = [device.upload(padded)[..., :count] for padded, count in zip(maps, channels)]
     heads = [padded[..., :count].astype(np.float32) for padded, count in zip(maps, channels)]
@@ -102,9 +102,10 @@ def check_selection(layouts: list[HeadLayout], selector: DeviceSelector, device:
     every_class = Thresholds(0.25, 0.45, 8)
     much_overlap = Thresholds(0.001, 0.01, 20, (0,))
     few_pass = Thresholds(0.68, 0.45, 300, (classes - 1,))
-    for thresholds in (every_class, much_overlap, few_pass):
+    one_label = Thresholds(0.25, 0.1, 8, agnostic=True, diou_beta=0.6)
+    for thresholds in (every_class, much_overlap, few_pass, one_label):
         rule = device.upload(pack_rule(thresholds, classes))
-        (kept,) = device.compute(partial(lambda rule: [selector(uploaded, rule)], rule))
+        (kept,) = device.compute(partial(lambda *rest: [selector(uploaded, *rest)], rule, thresholds.agnostic))
         for found, (xyxy, scores) in zip(read_selections(kept, thresholds.max_det), decoded, strict=True):
             if not (found and are_alike(found, select_boxes(xyxy, scores, thresholds))):
                 raise Mismatch("the boxes differ from those of the plain score filter and NMS")

@@ -17,7 +17,7 @@ BYTES_PER_SCORE = 12  # itself, and room for its key
 BLOCK = 1024
 DECODE_BOXES = 64
 DECODE_CLASSES = 32
-RULE_HEADER = 2  # the IoU threshold and the limit, which come before each class's conf
+RULE_HEADER = 3  # iou, diou_beta and the limit, which come before each class's conf
 OPTIONS = {"num_warps": 8, "enable_fp_fusion": False}  # products and sums round as NumPy's do
 
 
@@ -26,21 +26,18 @@ class DeviceSelector:
         self._layouts = layouts
         self._anchor_sizes = [torch.tensor(x.anchors, dtype=torch.float, device=place) for x in layouts]
 
-    def __call__(self, heads: Sequence[Tensor], rule: Tensor) -> Tensor:
+    def __call__(self, heads: Sequence[Tensor], rule: Tensor, agnostic: bool = False) -> Tensor:
         """`heads` are [N, rows, columns, channels], as views of padded maps. `read_selections` reads the result.
 
         The thresholds are a tensor, from `pack_rule`, so that one CUDA graph serves them all.
         """
         xyxy, scores = self._decode(heads)
-        count, classes, boxes = scores.shape
-        keys = torch.empty_like(scores, dtype=torch.int64)
-        counts = scores.new_empty((count, classes), dtype=torch.int32)
-        leaders = scores.new_empty((count, classes), dtype=torch.int64)
-        lists = keys, counts, leaders
-        kernels.filter_scores[classes, count](scores, rule[RULE_HEADER:], *lists, boxes, classes, BLOCK, **OPTIONS)
-        kept = scores.new_zeros((count, 1 + ROOM, kernels.FIELDS.value))
-        lanes = max(2 ** math.ceil(math.log2(classes)), 32)
-        kernels.suppress[(count,)](xyxy, *lists, rule, kept, boxes, classes, ROOM, lanes, BLOCK, **OPTIONS)
+        confs = rule[RULE_HEADER:]
+        if not agnostic:
+            return _suppress(xyxy, scores, confs, None, rule)
+        winners, labels = torch.where(scores > confs[:, None], scores, 0).max(1, keepdim=True)
+        kept = _suppress(xyxy, winners, confs.new_zeros(1), labels, rule)
+        kept[:, 0, 1] = torch.where(confs <= 1, scores.amax(2), 0).amax(1)  # the best score, even if it did not pass
         return kept
 
     def _decode(self, heads: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -57,6 +54,7 @@ class DeviceSelector:
                 *(head, anchor_sizes, xyxy, scores),
                 *(rows * columns, columns, first_box, boxes, aligned(channels), len(layout.anchors), classes),
                 *(float(layout.stride), float(layout.scale_xy)),
+                KIND=layout.kind,
                 BOXES=DECODE_BOXES,
                 CLASSES=DECODE_CLASSES,
                 **OPTIONS,
@@ -65,12 +63,23 @@ class DeviceSelector:
         return xyxy, scores
 
 
+def _suppress(xyxy: Tensor, scores: Tensor, confs: Tensor, labels: Tensor | None, rule: Tensor) -> Tensor:
+    count, classes, boxes = scores.shape
+    keys = torch.empty_like(scores, dtype=torch.int64)
+    counts = scores.new_empty((count, classes), dtype=torch.int32)
+    leaders = scores.new_empty((count, classes), dtype=torch.int64)
+    lists = keys, counts, leaders
+    kernels.filter_scores[classes, count](scores, confs, *lists, boxes, classes, BLOCK, **OPTIONS)
+    kept = scores.new_zeros((count, 1 + ROOM, kernels.FIELDS.value))
+    lanes = max(2 ** math.ceil(math.log2(classes)), 32)
+    kernels.suppress[(count,)](xyxy, *lists, labels, rule, kept, boxes, classes, ROOM, lanes, BLOCK, **OPTIONS)
+    return kept
+
+
 def pack_rule(thresholds: Thresholds, classes: int) -> np.ndarray:
-    confs = np.full(classes, np.inf)
-    confs[slice(None) if thresholds.classes is None else list(thresholds.classes)] = thresholds.conf
     iou = thresholds.iou if thresholds.iou < 1 else np.inf
     limit = min(thresholds.max_det + 1, ROOM)  # one more shows whether max_det left any out
-    return np.array([iou, limit, *confs], np.float32)
+    return np.array([iou, thresholds.diou_beta, limit, *thresholds.confs(classes)], np.float32)
 
 
 def read_selections(kept: np.ndarray, max_det: int) -> list[Selection | None]:

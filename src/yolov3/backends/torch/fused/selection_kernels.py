@@ -32,6 +32,7 @@ def decode(
     classes: tl.tensor,
     stride: tl.tensor,
     scale_xy: tl.tensor,
+    KIND: tl.constexpr,
     BOXES: tl.constexpr,
     CLASSES: tl.constexpr,
 ) -> None:
@@ -41,15 +42,29 @@ def decode(
     is_box = box < cells * anchors
     cell = box // anchors
     anchor = box % anchors
-    raw = head + (image * cells + cell) * pitch + anchor * (5 + classes)
+    STEP: tl.constexpr = 2 if KIND == "gaussian" else 1  # from one of the box's values to the next
+    raw = head + (image * cells + cell) * pitch + anchor * (4 * STEP + 1 + classes)
     corners = xyxy + (image * boxes + first_box + box) * 4
-    _decode_axis(raw, corners, anchor_sizes + 2 * anchor, cell % columns, stride, scale_xy, is_box)
-    _decode_axis(raw + 1, corners + 1, anchor_sizes + 2 * anchor + 1, cell // columns, stride, scale_xy, is_box)
-    objectness = _sigmoid(tl.load(raw + 4, is_box, 0.0))
+    sizes = anchor_sizes + 2 * anchor
+    _decode_axis(raw, corners, sizes, cell % columns, stride, scale_xy, is_box, KIND, STEP)
+    _decode_axis(raw + STEP, corners + 1, sizes + 1, cell // columns, stride, scale_xy, is_box, KIND, STEP)
+    objectness = _sigmoid(tl.load(raw + 4 * STEP, is_box, 0.0))
+    if KIND == "gaussian":
+        doubt = tl.zeros_like(objectness)
+        for channel in tl.static_range(1, 8, 2):
+            doubt += _sigmoid(tl.load(raw + channel, is_box, 0.0))
+        objectness *= 1 - doubt * 0.25
+    logits = raw[:, None] + 4 * STEP + 1
+    if KIND == "region":
+        log_total = _log_sum_exp(logits, is_box, classes, BOXES, CLASSES)
     for first_class in range(0, classes, CLASSES):
         class_id = first_class + tl.arange(0, CLASSES)
         is_real = is_box[:, None] & (class_id < classes)[None, :]
-        score = objectness[:, None] * _sigmoid(tl.load(raw[:, None] + 5 + class_id[None, :], is_real, 0.0))
+        logit = tl.load(logits + class_id[None, :], is_real, 0.0)
+        if KIND == "region":
+            score = objectness[:, None] * tl.exp(logit.to(tl.float32) - log_total[:, None])
+        else:
+            score = objectness[:, None] * _sigmoid(logit)
         place = ((image * classes + class_id) * boxes + first_box)[None, :] + box[:, None]
         tl.store(scores + place, tl.where(score > 0, score, 0.0), is_real)  # NaN becomes 0
 
@@ -90,7 +105,8 @@ def suppress(
     keys: tl.tensor,
     counts: tl.tensor,
     leaders: tl.tensor,
-    rule: tl.tensor,  # the IoU threshold, and the most boxes to keep
+    labels: tl.tensor,  # [N, boxes]: each box's class, where one list holds them all; otherwise None
+    rule: tl.tensor,  # the IoU threshold, the power of the distance IoU or 0, and the most boxes to keep
     kept: tl.tensor,  # [N, 1 + room, FIELDS]; the first row holds the number of boxes and the best score
     boxes: tl.tensor,
     classes: tl.tensor,
@@ -103,7 +119,8 @@ def suppress(
     own_boxes = xyxy + image * boxes * 4
     summary = kept + image * (1 + room) * FIELDS
     threshold = tl.load(rule)
-    limit = tl.minimum(tl.load(rule + 1).to(tl.int32), room)
+    diou_beta = tl.load(rule + 1)
+    limit = tl.minimum(tl.load(rule + 2).to(tl.int32), room)
     class_ids = tl.arange(0, CLASSES)
     leading = tl.load(leaders + image * classes + class_ids, class_ids < classes, 0)
     tl.store(summary + 1, _score_of(tl.max(leading, 0)))
@@ -119,8 +136,9 @@ def suppress(
         for field in tl.static_range(4):
             tl.store(row + field, tl.load(winner + field))
         tl.store(row + 4, _score_of(best))
-        tl.store(row + 5, class_id.to(tl.float32))
-        runner_up = _strike_out(keys + own * boxes, tl.load(counts + own), own_boxes, best, threshold, BLOCK)
+        label = class_id if labels is None else tl.load(labels + image * boxes + _box_of(best))
+        tl.store(row + 5, label.to(tl.float32))
+        runner_up = _strike_out(keys + own * boxes, tl.load(counts + own), own_boxes, best, threshold, diou_beta, BLOCK)
         leading = tl.where(class_ids == class_id, runner_up, leading)
         best = tl.max(leading, 0)
     tl.store(summary, total * 1.0)
@@ -128,7 +146,13 @@ def suppress(
 
 @triton.jit
 def _strike_out(
-    keys: tl.tensor, count: tl.tensor, xyxy: tl.tensor, best: tl.tensor, threshold: tl.tensor, BLOCK: tl.constexpr
+    keys: tl.tensor,
+    count: tl.tensor,
+    xyxy: tl.tensor,
+    best: tl.tensor,
+    threshold: tl.tensor,
+    diou_beta: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> tl.tensor:
     """Zero the key `best` and those of the boxes that it overlaps. Returns the greatest that is left."""
     winner = xyxy + _box_of(best) * 4
@@ -151,6 +175,13 @@ def _strike_out(
         shared = shared_width * shared_height
         union = (right - left) * (bottom - top) + (rival_right - rival_left) * (rival_bottom - rival_top) - shared
         iou = tl.div_rn(shared, tl.where(union < TINY, TINY, union))
+        if diou_beta > 0:
+            across = (left + right - rival_left - rival_right) * 0.5
+            down = (top + bottom - rival_top - rival_bottom) * 0.5
+            width = tl.maximum(right, rival_right) - tl.minimum(left, rival_left)
+            height = tl.maximum(bottom, rival_bottom) - tl.minimum(top, rival_top)
+            share = (across * across + down * down) / tl.maximum(width * width + height * height, TINY)
+            iou -= tl.exp(diou_beta * tl.log(share))
         is_struck = (key == best) | (iou > threshold)
         tl.store(keys + slot, 0, is_alive & is_struck)
         greatest = tl.maximum(greatest, tl.where(is_struck, 0, key))
@@ -167,12 +198,36 @@ def _decode_axis(
     stride: tl.tensor,
     scale_xy: tl.tensor,
     is_box: tl.tensor,
+    KIND: tl.constexpr,
+    STEP: tl.constexpr,
 ) -> None:
     centre = (cell.to(tl.float32) + (_sigmoid(tl.load(raw, is_box, 0.0)) - 0.5) * scale_xy + 0.5) * stride
-    log_size = tl.load(raw + 2, is_box, 0.0).to(tl.float32)
-    size = tl.load(anchor_size) * tl.exp(tl.where(log_size > MAX_LOG_SIZE, MAX_LOG_SIZE, log_size))
+    raw_size = tl.load(raw + 2 * STEP, is_box, 0.0).to(tl.float32)
+    if KIND == "new_coords":
+        root = 2 * _sigmoid(raw_size)
+        growth = root * root
+    else:
+        growth = tl.exp(tl.where(raw_size > MAX_LOG_SIZE, MAX_LOG_SIZE, raw_size))
+    size = tl.load(anchor_size) * growth
     tl.store(corners, centre - size * 0.5, is_box)
     tl.store(corners + 2, centre + size * 0.5, is_box)
+
+
+@triton.jit
+def _log_sum_exp(
+    logits: tl.tensor, is_box: tl.tensor, classes: tl.tensor, BOXES: tl.constexpr, CLASSES: tl.constexpr
+) -> tl.tensor:
+    """The logarithm of softmax's denominator, for each box."""
+    largest = tl.full((BOXES,), float("-inf"), tl.float32)
+    total = tl.full((BOXES,), 0, tl.float32)
+    for first_class in range(0, classes, CLASSES):
+        class_id = first_class + tl.arange(0, CLASSES)
+        is_real = is_box[:, None] & (class_id < classes)[None, :]
+        logit = tl.load(logits + class_id[None, :], is_real, float("-inf")).to(tl.float32)
+        larger = tl.maximum(largest, tl.max(logit, 1))
+        total = total * tl.exp(largest - larger) + tl.sum(tl.exp(logit - larger[:, None]), 1)
+        largest = larger
+    return largest + tl.log(total)
 
 
 @triton.jit
