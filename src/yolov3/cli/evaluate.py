@@ -57,3 +57,5 @@ def print_scores(scores: "Evaluation", as_json: bool) -> None:
         print(f"These are a sample of the split's {whole:,} images. `yolov3 eval` scores them all.")
     if scores.is_crowded:
         print(f"With COCO's limit of 100 boxes: AP {100 * scores.ap:.2f}, AP50 {100 * scores.ap50:.2f}")
+    for note in scores.notes:
+        print(plain(note))

@@ -34,6 +34,8 @@ PROTOCOL = (
 
 def write_report(scores: Evaluation, folder: Path) -> Path:
     report = Report("Evaluation")
+    for note in scores.notes:
+        report.notice(note)
     headline = {name: f"{100 * value:.1f}" for name, value in scores.headline().items()}
     report.figures(headline | {"images": f"{scores.images:,}"})
     report.section("Protocol", PROTOCOL)

@@ -110,7 +110,7 @@ def score(predictions: Predictions, names: Sequence[str], conf: float = 0) -> Ev
 
     thresholds = np.append(conf, THRESHOLDS[conf < THRESHOLDS])
     mean_f1 = np.mean([curve.f1(thresholds) for curve in curves.values()], axis=0)
-    figures = {
+    figures: dict[str, Any] = {
         **coco.figures,
         **{f"{key}_uncapped": mean(key) if is_crowded else coco.figures[key] for key in ("ap", "ap50", "ap75")},
         "is_crowded": is_crowded,
@@ -121,6 +121,7 @@ def score(predictions: Predictions, names: Sequence[str], conf: float = 0) -> Ev
         "images": len(predictions),
         "boxes": sum(curve.ground_truths for curve in curves.values()),
         "per_class": per_class,
+        "notes": [],  # sentences that the reader must see before trusting the figures
     }
     return Evaluation(figures, names, predictions, matches, curves)
 

@@ -1,30 +1,25 @@
-"""One self-contained HTML page of figures, tables, plots and images."""
+"""One self-contained HTML page of figures, tables, plots and images. It reads on a phone too."""
 
 import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from yolov3.media.drawing import font_for
+from yolov3.media.drawing import Colour, font_for
 
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2330; max-width: 1180px; margin: 2em auto; padding: 0 1em }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #dde2ea } p, figcaption { color: #515b6e; overflow-wrap: anywhere }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums } tr:nth-child(even) { background: #f4f6fa }
-th, td { padding: 3px 12px; text-align: right } .text { text-align: left; overflow-wrap: anywhere }
-img { max-width: 100% } .figures, .images { display: flex; flex-wrap: wrap; gap: 12px }
-.figures div { background: #eef3ff; border-radius: 8px; padding: 10px 22px }
-.figures b { display: block; font-size: 26px }
-figure { margin: 0; width: 380px; font-size: 13px }
-"""
+DPI = 144
+CSS_PIXELS_PER_INCH = 96
+MAX_UNBROKEN_LETTERS = 22  # a table's cell with more may take several lines
 PLOT_STYLE = {
     "text.parse_math": False,  # a class may be called "$5 or $10"
     "axes.spines.top": False,
@@ -43,54 +38,116 @@ def plot(width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Fig
         families.append(font_manager.FontProperties(fname=path).get_name())
     style: Any = {**PLOT_STYLE, "font.family": families}
     with matplotlib.rc_context(style):
-        yield Figure((width, height), dpi=110, layout="constrained")
+        yield Figure((width, height), dpi=DPI, layout="constrained")
+
+
+def panels(figure: Figure, count: int) -> list[Axes]:
+    """Axes side by side, which a report stacks on a narrow screen. One of 3.7 inches fills a phone's width."""
+    return [part.subplots() for part in figure.subfigures(1, count, squeeze=False)[0]]
 
 
 class Report:
-    """Everything given to it is escaped."""
+    """Everything given to it is escaped. Its tables sort, and its images enlarge, when they are clicked."""
 
     def __init__(self, title: str) -> None:
-        head = (
-            f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{escape(title)}</title><style>{STYLE}</style>'
-        )
-        self._parts = [head, f"<h1>{escape(title)}</h1>"]
+        self._parts = [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>{escape(title)}</title><style>{_asset('report.css')}</style>",
+            f"<h1>{escape(title)}</h1>",
+        ]
 
     def section(self, heading: str, text: str = "") -> None:
         self._parts.append(f"<h2>{escape(heading)}</h2>")
-        self.paragraph(text)
+        if text:
+            self.paragraph(text)
+
+    def subsection(self, heading: str) -> None:
+        self._parts.append(f"<h3>{escape(heading)}</h3>")
 
     def paragraph(self, text: str) -> None:
         self._parts.append(f"<p>{escape(text)}</p>")
+
+    def notice(self, text: str) -> None:
+        """A paragraph that must not be overlooked."""
+        self._parts.append(f'<p class="notice">{escape(text)}</p>')
+
+    def command(self, text: str) -> None:
+        self._parts.append(f"<pre>{escape(text)}</pre>")
 
     def figures(self, figures: Mapping[str, str]) -> None:
         cards = (f"<div><b>{escape(value)}</b>{escape(name)}</div>" for name, value in figures.items())
         self._parts.append(f'<div class="figures">{"".join(cards)}</div>')
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-        def line(cells: Sequence[object], tag: str) -> str:
-            parts = []
-            for column, cell in enumerate(cells):
-                style = ' class="text"' if column < left else ""
-                parts.append(f"<{tag}{style}>{escape(str(cell))}</{tag}>")
-            return f"<tr>{''.join(parts)}</tr>"
+    def legend(self, colours: Mapping[str, Colour]) -> None:
+        keys = (
+            f'<span><span style="background: rgb{colour}"></span>{escape(name)}</span>'
+            for name, colour in colours.items()
+        )
+        self._parts.append(f'<p class="legend">{"".join(keys)}</p>')
 
-        self._parts += ["<table>", line(header, "th"), *(line(row, "td") for row in rows), "</table>"]
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1, footer: Sequence[object] = ()
+    ) -> None:
+        """The first `left` columns hold text, and the others numbers. The `footer` stays last however it is sorted."""
+        lines = [_row(row, left) for row in rows]
+        headings = []
+        for column, name in enumerate(header):
+            content = f"<button>{escape(name)}</button>" if len(lines) > 1 else escape(name)
+            headings.append(f'<th class="text">{content}</th>' if column < left else f"<th>{content}</th>")
+        self._parts += [
+            '<div class="scrolls"><table class="named">' if left == 1 else '<div class="scrolls"><table>',
+            f"<thead><tr>{''.join(headings)}</tr></thead><tbody>",
+            *lines,
+            f"</tbody><tfoot>{_row(footer, left)}</tfoot>" if footer else "</tbody>",
+            "</table></div>",
+        ]
 
     def plot(self, figure: Figure, description: str, also_to: Path) -> None:
         figure.savefig(also_to)
-        self._parts.append(_image_tag(also_to.read_bytes(), "png", description))
+        if not figure.subfigs:
+            width = round(figure.get_figwidth() * CSS_PIXELS_PER_INCH)
+            tag = _image_tag(also_to.read_bytes(), "png", description, f' width="{width}"')
+            self._parts.append(f'<div class="scrolls">{tag}</div>')
+            return
+        self._parts.append('<div class="panels">')
+        with Image.open(also_to) as whole:
+            width = whole.width // len(figure.subfigs)
+            for number in range(len(figure.subfigs)):
+                panel = whole.crop((number * width, 0, (number + 1) * width, whole.height))
+                self._parts.append(_image_tag(_encoded(panel, "png"), "png", description))
+        self._parts.append("</div>")
 
-    def images(self, captioned: Iterable[tuple[Image.Image, str]]) -> None:
-        self._parts.append('<div class="images">')
+    def images(self, captioned: Iterable[tuple[Image.Image, str]], side_by_side: bool = False) -> None:
+        """A grid. With `side_by_side`, a few images share the whole width."""
+        self._parts.append('<div class="images side-by-side">' if side_by_side else '<div class="images">')
         for image, caption in captioned:
-            image.save(encoded := io.BytesIO(), "JPEG", quality=85)
-            tag = _image_tag(encoded.getvalue(), "jpeg", caption)
+            tag = _image_tag(_encoded(image, "jpeg"), "jpeg", caption)
             self._parts.append(f"<figure>{tag}<figcaption>{escape(caption)}</figcaption></figure>")
         self._parts.append("</div>")
 
     def save(self, path: Path) -> None:
-        path.write_text("\n".join(self._parts), encoding="utf-8", errors="replace")
+        page = "\n".join([*self._parts, f"<script>{_asset('report.js')}</script>"])
+        path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _image_tag(content: bytes, kind: str, description: str) -> str:
-    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{base64.b64encode(content).decode()}">'
+def _asset(name: str) -> str:
+    return files("yolov3.media").joinpath(name).read_text("utf-8")
+
+
+def _row(cells: Sequence[object], left: int) -> str:
+    parts = []
+    for column, text in enumerate(map(str, cells)):
+        kind = "text long" if len(text) > MAX_UNBROKEN_LETTERS else "text"
+        parts.append(f'<td class="{kind}">{escape(text)}</td>' if column < left else f"<td>{escape(text)}</td>")
+    return f"<tr>{''.join(parts)}</tr>"
+
+
+def _encoded(image: Image.Image, kind: str) -> bytes:
+    image.save(encoded := io.BytesIO(), kind, quality=85, subsampling=0)  # subsampling would dull thin coloured lines
+    return encoded.getvalue()
+
+
+def _image_tag(content: bytes, kind: str, description: str, attributes: str = "") -> str:
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return f'<img alt="{escape(description)}"{attributes} src="{source}">'
