@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
+from PIL import Image
 
 from yolov3.ops.decoding import sigmoid
 from yolov3.ops.resizing import Placement
@@ -14,7 +14,7 @@ TILED_STRIDE = 4  # the pixels of a tiled image to one of its map
 
 def objectness_map(outputs: Sequence[np.ndarray], fit: Placement, classes: int) -> np.ndarray:
     """The highest of any head and anchor, from 0 to 1, over the image as the network saw it."""
-    by_head = [cv2.resize(sigmoid(output[..., 4 :: 5 + classes].max(-1)), fit.canvas) for output in outputs]
+    by_head = [_resized(sigmoid(output[..., 4 :: 5 + classes].max(-1)), fit.canvas) for output in outputs]
     left, top = fit.corner
     return np.max(by_head, 0)[top : top + fit.content.height, left : left + fit.content.width]
 
@@ -26,4 +26,10 @@ def blank_map(image: Size) -> np.ndarray:
 def add_tile(whole: np.ndarray, part: np.ndarray, window: np.ndarray) -> None:
     left, top, right, bottom = -(-window // TILED_STRIDE)
     region = whole[top:bottom, left:right]
-    np.maximum(region, cv2.resize(part, region.shape[::-1]), out=region)
+    np.maximum(region, _resized(part, Size(*region.shape[::-1])), out=region)
+
+
+def _resized(values: np.ndarray, size: Size) -> np.ndarray:
+    if not min(size):
+        return np.zeros(size[::-1], np.float32)
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))

@@ -3,7 +3,7 @@
 from typing import Literal
 
 Resize = Literal["rect", "letterbox", "stretch"]
-ResizeFilter = Literal["bilinear", "nearest", "bicubic"]
+ResizeFilter = Literal["bilinear", "opencv", "nearest", "bicubic"]
 BackendName = Literal["auto", "native", "torch", "onnx"]
 DatasetFormat = Literal["voc", "coco", "yolo"]
 ExportFormat = Literal["onnx", "darknet", "safetensors"]

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Generator, Iterator
 from typing import Any
 
-import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -64,6 +63,5 @@ class _Batches(Dataset):
 
 
 def _prepare_worker(_: int) -> None:
-    cv2.setNumThreads(0)
     for number in stop_signals():  # the trainer saves first, and then ends the workers
         signal.signal(number, signal.SIG_IGN)
