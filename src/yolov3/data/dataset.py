@@ -16,6 +16,8 @@ from yolov3.ops.size import Size
 log = logging.getLogger(__name__)
 
 ORDINARY, DIFFICULT, CROWD = range(3)
+KIND_FLAGS = {DIFFICULT: "difficult", CROWD: "crowd"}
+MODEL_MARK = "model-labelled"
 UNDECLARED = "undeclared"  # the images that 0.2.0 did not read, when one of its runs is resumed
 SPLIT_ORDER = ("train", "val", "test", UNDECLARED)
 SPLIT_WORDS = {
@@ -80,6 +82,7 @@ class Sample:
     thumbnail: np.ndarray | None = None  # kept by the automatic split, so that checking need not decode it again
     # Classes that its own dataset never labelled. It may show them, so they are neither background nor false alarms.
     unlabelled_classes: frozenset[int] = frozenset()
+    confidence: np.ndarray | None = None  # of each box, for writing a model's labels
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from typing import Annotated, Unpack
 from yolov3.data.automatic_split import VAL_SHARE, split_by_name, split_samples
 from yolov3.data.dataset import SPLIT_ORDER, UNDECLARED, Dataset, Problem
 from yolov3.data.joining import join_datasets
+from yolov3.data.partial_labels import with_partial_labels
 from yolov3.data.readers import read_layout
 from yolov3.data.readers.names import class_numbers
 from yolov3.data.records import Reading
@@ -79,7 +80,8 @@ def _open(
         reading = read_layout(source, need_images, names if len(sources) == 1 else None)
         if names and not reading.has_names:  # of several datasets, those with names of their own keep them
             reading = read_layout(source, need_images, names)
-        return _make_dataset(source, reading, options["unlabelled"], need_images, compares_images, is_old_run)
+        dataset = _make_dataset(source, reading, options["unlabelled"], need_images, compares_images, is_old_run)
+        return with_partial_labels(dataset, source)
 
     dataset = join_datasets(list(map(open_part, sources)), options["classes"], options["rename"])
     twins = [problem for problem in _twins(dataset) if problem not in dataset.problems]

@@ -21,6 +21,7 @@ MAX_CLASSES = 100_000
 MAX_NAMED_WARNINGS = 3
 LABEL_SUFFIXES = {"voc": ".xml", "labelme": ".json", "yolo": ".txt"}  # of the layouts with a file for each image
 IGNORE_FLAGS = {"difficult": DIFFICULT, "crowd": CROWD, "iscrowd": CROWD, "is_crowd": CROWD}
+OWN_ATTRIBUTES = ("score",)  # that our writers add
 UNSET = ("", "0", "0.0", "false", "none", "no", "[]", "{}")
 
 
@@ -69,7 +70,7 @@ class Reading:
     undeclared: set[Path] = field(default_factory=set)  # images that the index does not give as train, val or test
     has_unused_labels: bool = False  # then an image that seems to have no labels may well have some
     _troubled: set[str] = field(default_factory=set)  # the stems of label files that could not be used
-    _unused_attributes: set[str] = field(default_factory=set)
+    _unused_attributes: set[str] = field(default_factory=lambda: set(OWN_ATTRIBUTES))
 
     @property
     def is_numbered(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypedDict
 from yolov3.options.declaration import Option
 from yolov3.options.detection import Classes
 
+DatasetFormat = Literal["yolo", "voc", "coco", "labelme", "cvat", "label-studio"]
 UnlabelledRule = Literal["auto", "background", "skip"]
 Unlabelled = Annotated[
     UnlabelledRule,
