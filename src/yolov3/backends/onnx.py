@@ -1,6 +1,7 @@
-"""Any model on ONNX Runtime."""
+"""Any model on ONNX Runtime, in whichever build the user has installed."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,12 @@ from yolov3.utils.cores import usable_cores
 from yolov3.utils.process import environment
 
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # it would otherwise report usage to its maker, from the import on
-with environment(NO_TELEMETRY):
-    import onnxruntime
 
 
 @environment(NO_TELEMETRY)
-def open_session(source: bytes | Path, device: str = "cpu", threads: int | None = None) -> onnxruntime.InferenceSession:
+def open_session(source: bytes | Path, device: str = "cpu", threads: int | None = None) -> Any:
     """`device` is a provider's short name, such as cuda, tensorrt or coreml, perhaps with a number: cuda:1."""
+    onnxruntime = _import_runtime()
     name, _, number = (f"cuda:{device}" if device.isdecimal() else device.lower()).partition(":")
     providers = {x.removesuffix("ExecutionProvider").lower(): x for x in onnxruntime.get_available_providers()}
     providers.pop("azure", None)  # it runs nothing on this machine
@@ -33,6 +33,21 @@ def open_session(source: bytes | Path, device: str = "cpu", threads: int | None 
     return session
 
 
+@environment(NO_TELEMETRY)
+def _import_runtime() -> Any:
+    """Its builds overwrite each other's files, so we depend on none of them."""
+    try:
+        from onnxruntime import InferenceSession  # noqa: F401 (uninstalling one of two builds leaves an empty package)
+    except ImportError as error:
+        raise Yolov3Error(
+            f"the onnx back end needs ONNX Runtime ({error}). Install one build of it: pip install onnxruntime, or "
+            "onnxruntime-gpu for CUDA and TensorRT. Without --backend onnx, an .onnx model runs on our own engine"
+        ) from None
+    import onnxruntime
+
+    return onnxruntime
+
+
 def onnx_input(batch: np.ndarray) -> dict[str, np.ndarray]:
     return {"images": np.divide(batch.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")}
 
@@ -40,6 +55,7 @@ def onnx_input(batch: np.ndarray) -> dict[str, np.ndarray]:
 class OnnxBackend(Backend):
     def __init__(self, model: Model, device: str, threads: int | None) -> None:
         super().__init__(model)
+        _import_runtime()  # before the seconds that converting a large model takes
         self._device = device
         self._session_threads = threads
         self.description = f"ONNX Runtime, fp32, {device}"

@@ -1,14 +1,17 @@
 """Run an export beside the model that it came from. Each check returns the relative difference, or raises."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from yolov3 import bundled
 from yolov3.backends.native import Engine
-from yolov3.backends.onnx import onnx_input, open_session
+from yolov3.backends.onnx import onnx_input
 from yolov3.errors import ModelError
+from yolov3.exporting.onnx_interpreter import run_onnx
 from yolov3.formats import load_model
 from yolov3.formats.onnx_boxes import Suppression
 from yolov3.media.images import read_image
@@ -20,12 +23,13 @@ from yolov3.ops.size import Size
 
 TOLERANCE = 2e-3  # float32 sums differ with their order, most in deep untrained networks
 HALF_TOLERANCE = 5e-2
+TRIAL_SIZE = Size(224, 160)  # where a file takes any size: quick, not square, and enough to find the photo's person
 LEAST_SHARED = 0.95  # of the boxes after NMS, since rounding can tip one over a threshold
 
 
 def check_reopened(path: Path, model: Model, half: bool = False) -> float:
     reopened = load_model(path)
-    batch = _photos(model)
+    batch = _photos(_trial_size(model))
     if model.graph.heads and (reopened.names, reopened.size) != (model.names, model.size):
         raise ModelError("the class names would not be read back as they are; a line break or outer spaces do that")
     if list(reopened.graph.heads.values()) != list(model.graph.heads.values()):
@@ -34,8 +38,7 @@ def check_reopened(path: Path, model: Model, half: bool = False) -> float:
 
 
 def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression | None) -> float:
-    batch = _photos(model)
-    found = open_session(path).run(None, onnx_input(batch))
+    batch, found = _run_file(path, model)
     heads = _forward(model, batch)
     if not (decode or suppression):
         return _checked([head.transpose(0, 2, 3, 1) for head in found], heads)
@@ -48,12 +51,22 @@ def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression 
     return _checked(found, [boxes, scores])
 
 
+def _run_file(path: Path, model: Model) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A batch that the file takes, and its outputs for that."""
+    onnx.checker.check_model(path)
+    file = onnx.load(path)
+    images, _, height, width = (side.dim_value for side in file.graph.input[0].type.tensor_type.shape.dim)  # 0 if free
+    batch = _photos(Size(width, height) if width else _trial_size(model))[: images or None]
+    return batch, run_onnx(file, onnx_input(batch)["images"])
+
+
 def _checked_detections(rows: np.ndarray, boxes: np.ndarray, scores: np.ndarray, rule: Suppression) -> float:
     """Pairs each row with the box and class that it stands for, among those that our own NMS keeps."""
     pairs = []
     count = 0
+    thresholds = np.broadcast_to(rule.conf, scores.shape[2])
     for image, label in np.ndindex(len(scores), scores.shape[2]):
-        exact = _kept_by_nms(boxes[image], scores[image, :, label], rule)
+        exact = _kept_by_nms(boxes[image], scores[image, :, label], rule, thresholds[label])
         found = rows[(rows[:, 0] == image) & (rows[:, 6] == label), 1:6]
         count += max(len(found), len(exact))
         is_same = np.isclose(found[:, None], exact, rtol=0.01, atol=[1, 1, 1, 1, 0.01]).all(-1)
@@ -65,17 +78,22 @@ def _checked_detections(rows: np.ndarray, boxes: np.ndarray, scores: np.ndarray,
     return _checked([exported], [expected])
 
 
-def _kept_by_nms(boxes: np.ndarray, scores: np.ndarray, rule: Suppression) -> np.ndarray:
+def _kept_by_nms(boxes: np.ndarray, scores: np.ndarray, rule: Suppression, conf: float) -> np.ndarray:
     """Rows of xyxy and score, for one class in one image."""
-    passed = np.count_nonzero(scores > rule.conf)
+    passed = np.count_nonzero(scores > conf)
     order = np.argsort(-scores, kind="stable")[:passed]
     kept = order[nms(boxes[order], np.zeros(passed), rule.iou, rule.max_per_class)]
     return np.column_stack([boxes[kept], scores[kept]])
 
 
-def _photos(model: Model) -> np.ndarray:
+def _trial_size(model: Model) -> Size:
+    stride = model.graph.stride
+    return Size(*(min(own, math.ceil(side / stride) * stride) for own, side in zip(model.size, TRIAL_SIZE)))
+
+
+def _photos(size: Size) -> np.ndarray:
     """Two different images, so that the batch is tried too."""
-    photo = scaled(read_image(bundled.SAMPLE_PHOTO).pixels, Size(*model.size))
+    photo = scaled(read_image(bundled.SAMPLE_PHOTO).pixels, size)
     return np.stack([photo, photo[:, ::-1]])
 
 
