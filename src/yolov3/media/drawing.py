@@ -1,28 +1,32 @@
 """Boxes and labels on images."""
 
-import colorsys
 import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, Unpack
 
-import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw, ImageFont
 
 from yolov3.errors import Yolov3Error
+from yolov3.media.colours import Colour as Colour
+from yolov3.media.colours import class_colour as class_colour
+from yolov3.media.colours import class_colours, is_light, parse_colours
+from yolov3.media.colours import track_colour as track_colour
 from yolov3.media.images import read_image
+from yolov3.media.label_layout import LabelLayout, Rectangle
 from yolov3.ops.size import Size
+from yolov3.options.drawing import DrawOptions
 
 log = logging.getLogger(__name__)
-Colour = tuple[int, int, int]
-Rectangle = tuple[int, int, int, int]
 MAX_JPEG_SIDE = 65_500
 MAX_SCALE = 10  # of lines and letters, which grow with the image
 MAX_LABEL_LETTERS = 80
+LARGEST_CACHED_FONT = 36  # that of a 1080p video; larger labels would take too much memory
+HEAT = ((0, 0, 0), (85, 15, 110), (190, 55, 85), (250, 140, 10), (250, 255, 165))  # from cold to hot
 
 # Pillow's own font has only Latin letters. For other scripts, the first of these that is installed and has them.
 SYSTEM_FONTS = (
@@ -35,12 +39,8 @@ class Mark(NamedTuple):
     xyxy: Sequence[float]
     colour: Colour
     text: str = ""
-
-
-def class_colour(class_id: int) -> Colour:
-    """Steps of the golden ratio round the colour wheel keep neighbouring classes far apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.6 + class_id * 0.618034) % 1, 0.85 - 0.2 * (class_id // 3 % 2), 0.97)
-    return round(red * 255), round(green * 255), round(blue * 255)
+    short: str = ""  # where there is no room for the text
+    is_essential: bool = True  # its text may cover objects, if it must
 
 
 def draw_detections(
@@ -49,57 +49,82 @@ def draw_detections(
     class_id: np.ndarray,
     names: Sequence[str],
     confidence: np.ndarray | None = None,
+    track_id: np.ndarray | None = None,
+    **options: Unpack[DrawOptions],
 ) -> Image.Image:
-    """Draw on `image`. A box with several labels is drawn once, with all of them."""
+    """Draw on `image`. A box with several labels is drawn once, with all of them.
+
+    In a crowd, a label shrinks to the track's id or the score, or is left out. The first of each class is kept whole,
+    so that it explains the colour.
+    """
+    colours = class_colours(names)
+    chosen_colours = parse_colours(options.get("colours") or {}, names)
+    scores = confidence.tolist() if confidence is not None and options.get("scores", True) else None
     marks: dict[tuple[float, ...], Mark] = {}
+    named = set()
     for row, (box, label) in enumerate(zip(map(tuple, xyxy.tolist()), class_id.tolist())):
-        text = legible(names[label], label) + ("" if confidence is None else f" {confidence[row]:.0%}")
-        first = marks.get(box)
-        marks[box] = first._replace(text=f"{first.text}, {text}") if first else Mark(box, class_colour(label), text)
-    return draw_marks(image, list(marks.values()))
+        score = "" if scores is None else f"{scores[row]:.0%}"
+        track = "" if track_id is None else f"#{track_id[row]}"
+        text = f"{track} {legible(names[label], label)} {score}".strip()
+        if first := marks.get(box):
+            marks[box] = first._replace(text=f"{first.text}, {text}")
+            continue
+        colour = colours[label] if track_id is None else track_colour(int(track_id[row]))
+        marks[box] = Mark(box, chosen_colours.get(label, colour), text, track or score, label not in named)
+        named.add(label)
+    shown = [mark if options.get("labels", True) else Mark(mark.xyxy, mark.colour) for mark in marks.values()]
+    return draw_marks(image, shown, options.get("line_width"), options.get("font_size"))
 
 
-def draw_marks(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
-    """Draw on `image`. Earlier marks get the better places for their labels, and lie on top."""
-    scale = min(sum(image.size) / 1100, min(image.size) / 100, MAX_SCALE)
-    thickness = max(round(2 * scale), 1)
-    font_size = max(round(13 * scale), 10)
-    draw = ImageDraw.Draw(image)
+def drawing_scale(size: tuple[int, int]) -> float:
+    """Of lines and letters, which grow with the image."""
+    return min(sum(size) / 1100, min(size) / 100, MAX_SCALE)
+
+
+def draw_marks(
+    image: Image.Image, marks: Sequence[Mark], line_width: int | None = None, font_size: int | None = None
+) -> Image.Image:
+    """Draw on `image`. Earlier marks get the better places for their labels, and their boxes lie on top."""
+    scale = drawing_scale(image.size)
+    line_width = line_width or max(round(2 * scale), 1)
+    font_size = font_size or max(round(13 * scale), 10)
     boxes = [_pixels(mark.xyxy) for mark in marks]
-    for mark, box in reversed(list(zip(marks, boxes))):
-        draw.rectangle(box, outline=mark.colour, width=thickness)
-    taken = np.zeros((image.height // 4 + 1, image.width // 4 + 1), bool)
-    tags = [(Tag(mark, font_size), box) for mark, box in zip(marks, boxes) if mark.text]
-    corners = [_free_corner(tag.size, box, Size(*image.size), taken) for tag, box in tags]
-    for (tag, _), corner in reversed(list(zip(tags, corners))):
-        tag.draw(image, corner)
+    draw = ImageDraw.Draw(image)
+    for mark, (left, top, right, bottom) in reversed(list(zip(marks, boxes))):
+        draw.rectangle((left, top, right - 1, bottom - 1), outline=mark.colour, width=line_width)
+    if any(mark.text for mark in marks):
+        _draw_labels(image, marks, boxes, font_size)
     return image
 
 
+def _draw_labels(image: Image.Image, marks: Sequence[Mark], boxes: list[Rectangle], font_size: int) -> None:
+    widest = max(_tag_width(mark.text, font_size) for mark in marks)
+    layout = LabelLayout(boxes, Size(*image.size), Size(widest, _line_height(font_size)))
+    for mark, box in sorted(zip(marks, boxes), key=lambda pair: not pair[0].is_essential):
+        for text in filter(None, (mark.text, mark.short)):
+            if corner := layout.place(box, _tag_width(text, font_size), may_cover=mark.is_essential):
+                image.paste(_tag(text, mark.colour, font_size), corner)
+                break
+
+
 class Tag:
-    """A label on its box's colour. It is put together from words, which are few, and so are rendered once."""
+    """A label on its box's colour."""
 
     def __init__(self, mark: Mark, font_size: int) -> None:
-        self._colour = mark.colour
-        self._words = [_word(word, font_size) for word in mark.text[:MAX_LABEL_LETTERS].split()]
-        self._gap = round(font_size * 0.3)
-        self.size = Size(self._gap + sum(word.width + self._gap for word in self._words), _line_height(font_size))
+        self._image = _tag(mark.text, mark.colour, font_size)
+        self.size = Size(*self._image.size)
 
     def draw(self, image: Image.Image, corner: tuple[int, int]) -> None:
-        left, top = corner
-        red, green, blue = self._colour
-        is_light = 0.299 * red + 0.587 * green + 0.114 * blue > 140
-        image.paste(self._colour, (left, top, left + self.size.width, top + self.size.height))
-        for word in self._words:
-            image.paste((0, 0, 0) if is_light else (255, 255, 255), (left + self._gap, top), word)
-            left += self._gap + word.width
+        image.paste(self._image, corner)
 
 
 def with_heatmap(pixels: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
     """`heatmap`, from 0 to 1, laid over the dimmed image. The square root brings out the weak responses."""
-    levels = cv2.resize((np.sqrt(heatmap) * 255).astype(np.uint8), pixels.shape[1::-1])
-    colours = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
-    return cv2.addWeighted(pixels, 0.45, colours, 0.75, 0)
+    dimmed = Image.fromarray(pixels).point([round(0.45 * level) for level in range(256)] * 3)
+    heat = Image.fromarray((np.sqrt(heatmap) * 255).astype(np.uint8)).resize(dimmed.size, Image.Resampling.BILINEAR)
+    ramps = [np.interp(range(256), np.linspace(0, 255, len(HEAT)), channel) for channel in zip(*HEAT)]
+    heat.putpalette((0.75 * np.stack(ramps, 1)).astype(np.uint8).tobytes())
+    return np.asarray(ImageChops.add(dimmed, heat.convert("RGB")))
 
 
 def preview(path: Path, side: int = 560) -> tuple[Image.Image, float]:
@@ -157,24 +182,39 @@ def font_for(text: str) -> str | None:
 
 def _pixels(xyxy: Sequence[float]) -> Rectangle:
     left, top, right, bottom = map(round, xyxy)
-    return left, top, max(right - 1, left), max(bottom - 1, top)
+    return left, top, max(right, left + 1), max(bottom, top + 1)
 
 
-def _free_corner(tag: Size, box: Rectangle, image: Size, taken: np.ndarray) -> tuple[int, int]:
-    """Above the box, inside its top or bottom, or below it: whichever covers the least of other labels."""
-    left = max(min(box[0], image.width - tag.width), 0)
-    tops = [
-        top
-        for top in (box[1] - tag.height, box[1], box[3] - tag.height + 1, box[3])
-        if 0 <= top <= image.height - tag.height
-    ]
+def _tag(text: str, colour: Colour, font_size: int) -> Image.Image:
+    render = _cached_tag if font_size <= LARGEST_CACHED_FONT else _rendered_tag
+    return render(text, colour, font_size)
 
-    def patch(top: int) -> np.ndarray:
-        return taken[(top + 3) // 4 : (top + tag.height) // 4, (left + 3) // 4 : (left + tag.width) // 4]
 
-    top = min(tops, key=lambda top: np.count_nonzero(patch(top)), default=0)
-    patch(top)[:] = True
-    return left, top
+def _rendered_tag(text: str, colour: Colour, font_size: int) -> Image.Image:
+    """It is put together from words, which are few, and so are rendered once."""
+    tag = Image.new("RGB", (_tag_width(text, font_size), _line_height(font_size)), colour)
+    left = _gap(font_size)
+    for word in _words(text, font_size):
+        tag.paste((0, 0, 0) if is_light(colour) else (255, 255, 255), (left, 0), word)
+        left += word.width + _gap(font_size)
+    return tag
+
+
+_cached_tag = lru_cache(maxsize=1024)(_rendered_tag)
+
+
+@lru_cache(maxsize=8192)
+def _tag_width(text: str, font_size: int) -> int:
+    words = _words(text, font_size)
+    return sum(word.width for word in words) + _gap(font_size) * (len(words) + 1) if words else 0
+
+
+def _words(text: str, font_size: int) -> list[Image.Image]:
+    return [_word(word, font_size) for word in text[:MAX_LABEL_LETTERS].split()]
+
+
+def _gap(font_size: int) -> int:
+    return round(font_size * 0.3)
 
 
 @lru_cache(maxsize=512)
