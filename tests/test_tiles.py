@@ -10,7 +10,7 @@ from PIL import Image
 from support import BLUE, RED, box_of, save, squares
 
 from yolov3.detection.tiles import merge_tiles, tile_windows, whole_boxes
-from yolov3.ops.candidates import Candidates
+from yolov3.ops.candidates import Candidates, Thresholds
 from yolov3.ops.size import Size
 
 TILE = Size(128, 96)
@@ -27,7 +27,7 @@ def test_each_object_comes_out_once_and_whole(width, height, seed):
         seen = truth.clip(np.tile(window[:2], 2), np.tile(window[2:], 2)) - np.tile(window[:2], 2)
         found = Candidates(seen, rng.random(30), np.arange(30)).take((seen[:, 2:] > seen[:, :2]).all(1))
         parts.append(whole_boxes(found, window, image))
-    merged = merge_tiles(parts, 0.45)
+    merged = merge_tiles(parts, Thresholds(0.25, 0.45, 300))
     assert sorted(merged.class_id) == list(range(30)) and (np.diff(merged.confidence) <= 0).all()
     assert np.allclose(merged.xyxy, truth[merged.class_id], atol=0.01)
 

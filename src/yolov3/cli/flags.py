@@ -42,7 +42,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _flag(parameter: inspect.Parameter, option: Option) -> inspect.Parameter:
-    kind = _flag_type(parameter.annotation)
+    kind = list[str] if option.is_repeatable else _flag_type(parameter.annotation)
     name = parameter.name.replace("_", "-")
     flag = f"--{name}/--no-{name}" if option.default is True or option.has_off_flag else f"--{name}"
     shows_default = option.default is not None and kind is not bool

@@ -6,12 +6,13 @@ holds the lock for less than half as long.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from yolov3.backends import Backend
+from yolov3.backends.native.resampling import compiled_bilinear
 from yolov3.detection.detections import Detections
 from yolov3.detection.heatmap import objectness_map
 from yolov3.detection.request import Request
@@ -21,7 +22,7 @@ from yolov3.media.jpeg import PlainJpeg, open_plain_jpeg
 from yolov3.media.video import Frame
 from yolov3.ops.boxes import area
 from yolov3.ops.candidates import Candidates, Selection
-from yolov3.ops.resizing import Placement, to_images
+from yolov3.ops.resizing import Placement, Resizer, to_images
 from yolov3.ops.size import Size
 from yolov3.utils.scratch import ScratchPool
 
@@ -80,16 +81,21 @@ class BatchDetector:
             results |= self._results(items, selections)
         return [results[position] for position in range(len(jobs))]
 
+    def _resizer(self, request: Request) -> Resizer:
+        resizer = self._backend.resizer
+        return resizer if request.size is None else replace(resizer, size=request.size)
+
     def _open(self, job: Job, position: int) -> Item:
         image = job.image.pixels if isinstance(job.image, Frame) else job.image
-        resizer = self._backend.resizer
+        resizer = self._resizer(job.request)
         keeps_pixels = job.request.keep_pixels
         jpeg = open_plain_jpeg(image, MAX_WAITING_BYTES)
         if jpeg:
             return Item(position, job, resizer.fit(jpeg.size), jpeg)
         pixels, size = read_image(image, None if keeps_pixels else resizer.reduction)
         placement = resizer.fit(size)
-        return Item(position, job, placement, placement.apply(pixels), pixels if keeps_pixels else None)
+        canvas = placement.apply(pixels, compiled_bilinear)
+        return Item(position, job, placement, canvas, pixels if keeps_pixels else None)
 
     def _decode(self, group: list[Item], batch: np.ndarray, results: Results) -> list[Item]:
         """Fill the first rows of `batch`, and return the items that are in them."""
@@ -107,11 +113,11 @@ class BatchDetector:
             canvas[:] = item.content
             return
         keeps_pixels = item.job.request.keep_pixels
-        reduction = 1 if keeps_pixels else self._backend.resizer.reduction(item.content.size)
+        reduction = 1 if keeps_pixels else self._resizer(item.job.request).reduction(item.content.size)
         pixels = item.content.decode(reduction)
         if pixels is None:  # it is damaged; Pillow mends it or says why not
             pixels = read_image(item.content.source).pixels
-        item.placement.draw(pixels, canvas)
+        item.placement.draw(pixels, canvas, compiled_bilinear)
         item.pixels = pixels if keeps_pixels else None
 
     def _detect(self, items: list[Item], batch: np.ndarray, request: Request, threads: int) -> list[Selection]:
@@ -119,7 +125,7 @@ class BatchDetector:
             return self._backend.detect(batch, request.thresholds, threads)
         selections = []
         for item, *heads in zip(items, *self._backend.forward(batch, threads)):
-            item.heatmap = objectness_map(heads, item.placement, len(self._names))
+            item.heatmap = objectness_map(heads, self._backend.head_layouts, item.placement)
             selections.append(self._backend.select(heads, request.thresholds))
         return selections
 

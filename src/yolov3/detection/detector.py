@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, Unpack, overload
+from typing import Any, Unpack, cast, overload
 
 import numpy as np
 
@@ -19,11 +19,14 @@ from yolov3.detection.request import Request, make_request
 from yolov3.detection.sources import Source, each_input, expand, is_single, is_video, open_video
 from yolov3.errors import ImageError, VideoError, Yolov3Error
 from yolov3.formats import ModelLike, load_model
+from yolov3.media.arrays import Tensor
 from yolov3.media.images import ImageLike
 from yolov3.model.limits import check_size
 from yolov3.ops.size import Size
 from yolov3.options.declaration import checked, only, select
 from yolov3.options.detection import BackendOptions, Cfg, DetectOptions, DetectorOptions, Names, Reconnect
+from yolov3.utils.notebook import in_notebook
+from yolov3.utils.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +52,14 @@ class Detector:
         self._has_warned_of_cap = False
 
     @overload
-    def __call__(self, source: ImageLike, **options: Unpack[DetectOptions]) -> Detections: ...  # type: ignore[overload-overlap]
+    def __call__(self, source: ImageLike | Tensor, **options: Unpack[DetectOptions]) -> Detections: ...  # type: ignore[overload-overlap]
 
     @overload
-    def __call__(self, source: Iterable[ImageLike], **options: Unpack[DetectOptions]) -> list[Detections]: ...
+    def __call__(self, source: Iterable[ImageLike | Tensor], **options: Unpack[DetectOptions]) -> list[Detections]: ...
 
     @checked
     def __call__(self, source: Any, **options: Unpack[DetectOptions]) -> Detections | list[Detections]:
-        """`Detections` for a path, bytes, a PIL image or an RGB array, and a list of them for a list.
+        """`Detections` for a path, bytes, a PIL image, an RGB array or a tensor, and a list of them for a list.
 
         A folder, a pattern or a 4-D array also gives a list. Type checkers cannot tell those from one image, so typed
         code should use `stream` for them.
@@ -64,15 +67,22 @@ class Detector:
         request = make_request(self.model, options)
         # A list's results must line up with it, so there a bad image is an error. In a folder it is skipped.
         on_error = log.warning if isinstance(source, str | os.PathLike) else raise_error
-        images = map(_refuse_video, self._inputs(source, on_error, with_videos=False))
+        inputs = self._inputs(source, on_error, with_videos=False)
+        images = map(_refuse_video, inputs)
         if is_single(source):
             return self._noting_cap(self.pipeline.detect(next(images), request))
-        return list(map(self._noting_cap, self.pipeline.map(images, request, on_error)))
+        total = operator.length_hint(inputs) or operator.length_hint(source)
+        results = []
+        with progress_bar("Detecting", total, in_notebook()) as update:
+            for found in self.pipeline.map(images, request, on_error):
+                results.append(self._noting_cap(found))
+                update(advance=1)
+        return results
 
     @checked
-    def submit(self, image: ImageLike, **options: Unpack[DetectOptions]) -> Future[Detections]:
+    def submit(self, image: ImageLike | Tensor, **options: Unpack[DetectOptions]) -> Future[Detections]:
         """Start on one image, and return at once. Cancelling the future drops the work that has not begun."""
-        return self.pipeline.submit(image, make_request(self.model, options))
+        return self.pipeline.submit(cast(ImageLike, image), make_request(self.model, options))
 
     @checked
     def stream(

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from yolov3.ops.decoding import sigmoid
+from yolov3.ops.candidates import HeadLayout
+from yolov3.ops.decoding import objectness_channel, sigmoid
 from yolov3.ops.resizing import Placement
 from yolov3.ops.size import Size
 
 TILED_STRIDE = 4  # the pixels of a tiled image to one of its map
 
 
-def objectness_map(outputs: Sequence[np.ndarray], fit: Placement, classes: int) -> np.ndarray:
+def objectness_map(outputs: Sequence[np.ndarray], layouts: Sequence[HeadLayout], fit: Placement) -> np.ndarray:
     """The highest of any head and anchor, from 0 to 1, over the image as the network saw it."""
-    by_head = [_resized(sigmoid(output[..., 4 :: 5 + classes].max(-1)), fit.canvas) for output in outputs]
+    by_head = []
+    for output, layout in zip(outputs, layouts):
+        logits = output[..., objectness_channel(layout.kind) :: layout.channels_per_anchor]
+        by_head.append(_resized(sigmoid(logits.max(-1)), fit.canvas))
     left, top = fit.corner
     return np.max(by_head, 0)[top : top + fit.content.height, left : left + fit.content.width]
 

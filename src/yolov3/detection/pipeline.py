@@ -20,6 +20,7 @@ from yolov3.detection.detections import Detections
 from yolov3.detection.request import Request
 from yolov3.detection.tiles import detect_tiles
 from yolov3.errors import ImageError
+from yolov3.media.arrays import in_rgb_layout
 from yolov3.media.images import ImageLike
 from yolov3.media.video import Frame
 from yolov3.utils.batching import BatchQueue
@@ -41,12 +42,14 @@ class Pipeline:
 
     def detect(self, image: Input, request: Request) -> Detections:
         """One image, as soon as possible: it gets every core that other work leaves free."""
+        image = in_rgb_layout(image, request.bgr)
         if request.tile:
             return self._detect_tiled(image, request)
         return self._queue.run(Job(image, request))
 
     def submit(self, image: Input, request: Request) -> Future[Detections]:
         """Like `detect`, without waiting. Cancelling the future drops the image, or the tiles that are left."""
+        image = in_rgb_layout(image, request.bgr)
         if not request.tile:
             return self._queue.submit(Job(image, request))
         future: Future[Detections] = Future()
@@ -58,7 +61,7 @@ class Pipeline:
     ) -> Generator[Detections, None, None]:
         """Many images, as many a second as possible, in order and in flat memory."""
         self._backend.expect(operator.length_hint(images))
-        source = Shielded(images)
+        source = Shielded(in_rgb_layout(image, request.bgr) for image in images)
         if request.tile:  # the tiles of one image keep every core busy
             for image in source:
                 try:
@@ -102,7 +105,8 @@ class Pipeline:
 
     def _detect_tiled(self, image: Input, request: Request, future: Future | None = None) -> Detections:
         def detect_each(tiles: Iterable[np.ndarray]) -> Iterator[Detections]:
-            with closing(self.map(tiles, Request(request.thresholds, heatmap=request.heatmap))) as results:
+            for_one_tile = Request(request.thresholds, heatmap=request.heatmap, size=request.size)
+            with closing(self.map(tiles, for_one_tile)) as results:
                 for found in results:
                     if future and future.cancelled():
                         raise CancelledError

@@ -1,10 +1,13 @@
 """The options of one call of a detector, resolved for its model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from functools import lru_cache
+from typing import NamedTuple
 
-from yolov3.errors import ModelError, Yolov3Error, check_choice
-from yolov3.model.class_names import match_names
+from yolov3.errors import ModelError
+from yolov3.model.class_choice import chosen_classes, class_id
+from yolov3.model.graph import Graph
+from yolov3.model.limits import check_size, parse_size
 from yolov3.model.model import Model
 from yolov3.ops.candidates import Thresholds
 from yolov3.ops.size import Size
@@ -22,6 +25,8 @@ class Request(NamedTuple):
     max_det_of_tiles: int | None = None  # for all of an image's tiles together
     heatmap: bool = False
     keep_pixels: bool = False
+    size: Size | None = None  # of the network's input, if it is not the model's
+    bgr: bool = False
 
 
 def make_request(model: Model, given: DetectOptions) -> Request:
@@ -29,19 +34,27 @@ def make_request(model: Model, given: DetectOptions) -> Request:
     if not model.graph.heads:
         raise ModelError("this model is a backbone or a classifier: it has no [yolo] heads to detect with")
     options = select(DetectOptions, {**model.defaults, **given})
+    size = model.size if options["imgsz"] is None else _input_size(model.graph, parse_size(options["imgsz"]))
+    conf = class_thresholds(resolved_conf(model, given), model.names)
     thresholds = Thresholds(
-        conf=cast(float, class_thresholds(resolved_conf(model, given), model.names)),
+        conf=min(conf) if isinstance(conf, tuple) else conf,
+        class_conf=conf if isinstance(conf, tuple) else None,
         iou=options["iou"] if options["nms"] else 1,
-        max_det=options["max_det"] or default_max_det(model.size),
+        max_det=options["max_det"] or default_max_det(size),
         classes=class_ids(options["classes"], model.names),
+        agnostic=options["agnostic"],
+        diou_beta=model.graph.diou_beta,
     )
     remembered_tile = options["tile"] is True and model.defaults.get("tile")
-    tile = _tile_size(options["tile_size"] or remembered_tile or options["tile"], model.size)
-    return Request(thresholds, tile, options["max_det"], options["heatmap"], options["keep_pixels"])
-
-
-def default_max_det(size: Size) -> int:
-    return max(size.width * size.height // PIXELS_PER_BOX, LEAST_DEFAULT_MAX_DET)
+    return Request(
+        thresholds,
+        tile=_tile_size(options["tile_size"] or remembered_tile or options["tile"], size),
+        max_det_of_tiles=options["max_det"],
+        heatmap=options["heatmap"],
+        keep_pixels=options["keep_pixels"],
+        size=None if size == model.size else size,
+        bgr=options["bgr"],
+    )
 
 
 def resolved_conf(model: Model, given: DetectOptions) -> Confidence:
@@ -56,32 +69,26 @@ def class_thresholds(conf: ConfLike, names: Sequence[str]) -> float | tuple[floa
         return entries
     thresholds = [entries.pop(OTHER_CLASSES)] * len(names)
     for name, threshold in entries.items():
-        namesakes = [class_id for class_id, known in enumerate(names) if known == name]  # some lists repeat a name
-        for class_id in namesakes or [_class_id(name, names)]:
-            thresholds[class_id] = threshold
+        namesakes = [index for index, known in enumerate(names) if known == name]  # some lists repeat a name
+        for index in namesakes or [class_id(name, names)]:
+            thresholds[index] = threshold
     return tuple(thresholds) if len(set(thresholds)) > 1 else thresholds[0]
 
 
+def default_max_det(size: Size) -> int:
+    return max(size.width * size.height // PIXELS_PER_BOX, LEAST_DEFAULT_MAX_DET)
+
+
 def class_ids(classes: Classes, names: Sequence[str]) -> tuple[int, ...] | None:
-    """The ids of classes that are given by name or number. Text may list several, with commas between them."""
-    if classes is None:
-        return None
-    if isinstance(classes, str) and classes not in names:
-        classes = [item.strip() for item in classes.split(",") if item.strip()]
-    wanted = [classes] if isinstance(classes, str | int) else classes
-    if not wanted:
-        raise Yolov3Error("the list of classes is empty; leave it out to detect them all")
-    return tuple(sorted({_class_id(item, names) for item in wanted}))
+    """In ascending order, or None for all."""
+    chosen = chosen_classes(classes, names)
+    return None if chosen is None else tuple(sorted(chosen))
 
 
-def _class_id(wanted: str | int, names: Sequence[str]) -> int:
-    if isinstance(wanted, str) and (place := match_names([wanted], names)[0]) is not None:
-        return place
-    text = str(wanted)[:80]
-    if not (text.isdecimal() and int(text) < len(names)):
-        check_choice("class", text, names)
-        return names.index(text)
-    return int(text)
+@lru_cache(maxsize=64)
+def _input_size(graph: Graph, size: Size) -> Size:
+    check_size(graph, size)
+    return size
 
 
 def _tile_size(tile: bool | int, input_size: Size) -> Size | None:

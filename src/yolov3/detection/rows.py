@@ -8,6 +8,7 @@ class BoxRow(TypedDict):
     class_id: int
     confidence: float
     xyxy: list[float]
+    track_id: NotRequired[int]  # only with tracking
 
 
 class ImageRow(TypedDict):
@@ -18,3 +19,6 @@ class ImageRow(TypedDict):
     height: int
     detections: list[BoxRow]
     capped: NotRequired[bool]  # only if max_det left boxes out
+
+
+VIDEO_FIELDS = ("seconds", "track_id")  # which the results of images never have

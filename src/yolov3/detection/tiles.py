@@ -16,7 +16,7 @@ from yolov3.detection.request import Request
 from yolov3.media.images import ImageLike, read_image
 from yolov3.media.video import Frame
 from yolov3.ops.boxes import sizes
-from yolov3.ops.candidates import Candidates, Selection
+from yolov3.ops.candidates import Candidates, Selection, Thresholds
 from yolov3.ops.nms import sparse_nms
 from yolov3.ops.size import Size
 
@@ -48,7 +48,7 @@ def detect_tiles(
         is_capped |= found.is_capped
         if heatmap is not None and found.heatmap is not None:
             add_tile(heatmap, found.heatmap, window)
-    merged = merge_tiles(parts, request.thresholds.iou)
+    merged = merge_tiles(parts, request.thresholds)
     kept = merged.take(slice(request.max_det_of_tiles))
     selection = Selection(kept, best_score, is_capped or len(kept.xyxy) < len(merged.xyxy))
     return Detections.of(image, size, names, selection, heatmap, pixels if request.keep_pixels else None)
@@ -80,8 +80,9 @@ def whole_boxes(found: Candidates, window: np.ndarray, image: Size) -> Candidate
     return found._replace(xyxy=xyxy).take(~(is_near & (window != (0, 0, *image))).any(1))
 
 
-def merge_tiles(parts: Sequence[Candidates], iou: float) -> Candidates:
+def merge_tiles(parts: Sequence[Candidates], thresholds: Thresholds) -> Candidates:
     """One box for each object, best first."""
     found = Candidates(*map(np.concatenate, zip(*parts)))
     found = found.take(np.argsort(-found.confidence, kind="stable"))
-    return found.take(sparse_nms(found.xyxy, found.class_id, iou))
+    groups = np.zeros_like(found.class_id) if thresholds.agnostic else found.class_id
+    return found.take(sparse_nms(found.xyxy, groups, thresholds.iou, thresholds.diou_beta))

@@ -31,6 +31,7 @@ class Option:
     metavar: str | None = None
     has_flag: bool = True  # on the command line
     has_off_flag: bool = False  # --no-NAME, for a switch that a model file may turn on
+    is_repeatable: bool = False  # its flag may be given several times, and `parse` gets the list
     parse: Callable[[Any], Any] | None = None  # checks and converts a value that its type alone cannot describe
 
 
@@ -184,4 +185,6 @@ def _described(kind: Any) -> str:
         return f"a pair, each {_described(get_args(kind)[0])}"
     if get_origin(kind) is Sequence:
         return "a list"
+    if get_origin(kind) is Mapping:
+        return "a mapping"
     return TYPE_WORDS.get(kind) or " or ".join(map(str, get_args(kind)))

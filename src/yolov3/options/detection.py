@@ -31,7 +31,7 @@ Conf = Annotated[
     ),
 ]
 Iou = Annotated[Fraction, Option("The IoU above which NMS drops the weaker of two boxes of one class.", 0.45)]
-Agnostic = Annotated[bool, Option("Keep one box and one label for each object.", False)]
+Agnostic = Annotated[bool, Option("Keep one box and one label for each object.", False, has_off_flag=True)]
 Tile = Annotated[
     bool | TileSide, Option("Also look at overlapping tiles, for small objects.", False, has_off_flag=True)
 ]
@@ -89,10 +89,12 @@ class BoxOptions(TypedDict, total=False):
 class DetectOptions(BoxOptions, total=False):
     """The keywords of calling a `Detector`."""
 
+    imgsz: Imgsz
     conf: Conf
     agnostic: Agnostic
     nms: Annotated[bool, Option("Suppress overlapping boxes.", True)]
     heatmap: Annotated[bool, Option("Lay the objectness over the image.", False)]
+    bgr: Annotated[bool, Option("Arrays and tensors are BGR, as OpenCV's frames are.", False, has_flag=False)]
     keep_pixels: Annotated[
         bool, Option("Keep the image with its result, so that drawing does not decode it again.", False, has_flag=False)
     ]

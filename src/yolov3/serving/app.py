@@ -1,20 +1,20 @@
 """The server's routes."""
 
 import io
+import itertools
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 import msgspec
-import numpy as np
 from fastapi import Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 
 from yolov3.detection.detections import Detections
 from yolov3.detection.detector import Detector
 from yolov3.detection.request import make_request, resolved_conf
-from yolov3.detection.rows import ImageRow
+from yolov3.detection.rows import VIDEO_FIELDS, ImageRow
 from yolov3.errors import Yolov3Error
 from yolov3.media.drawing import write_image
 from yolov3.options.confidence import OTHER_CLASSES, conf_entries
@@ -124,7 +124,7 @@ class JpegResponse(Response):
 def _description(detector: Detector, defaults: DetectOptions) -> dict[str, Any]:
     request = make_request(detector.model, defaults)
     conf = conf_entries(resolved_conf(detector.model, defaults))[OTHER_CLASSES]
-    thresholds = np.broadcast_to(request.thresholds.conf, len(detector.names)).tolist()
+    thresholds = request.thresholds.class_conf or ()
     return {
         "names": detector.names,
         **detector.model.size._asdict(),
@@ -148,6 +148,8 @@ def _as_jpeg(found: Detections) -> bytes:
 def _described_row() -> dict[str, Any]:
     """The answer of /detect, for OpenAPI."""
     _, schemas = msgspec.json.schema_components([ImageRow])
+    for schema, name in itertools.product(schemas.values(), VIDEO_FIELDS):
+        schema["properties"].pop(name, None)
     row = schemas["ImageRow"]
     row["properties"]["detections"]["items"] = schemas["BoxRow"]
     return {"content": {"application/json": {"schema": row}}}

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from fastapi import HTTPException
@@ -65,8 +66,9 @@ class Work:
         model = self._detector.model
         limits = self._limits
         request = make_request(model, options)
+        resizer = replace(model.resizer, size=request.size or model.size)
         needs_every_pixel = request.tile or request.keep_pixels
-        size, pixels, memory_bytes = estimate_decoding(upload, None if needs_every_pixel else model.resizer.reduction)
+        size, pixels, memory_bytes = estimate_decoding(upload, None if needs_every_pixel else resizer.reduction)
         if pixels > limits.pixels:
             raise _too_large(size, f"{limits.pixels / 1e6:g} megapixels")
         if max(size) > limits.side:

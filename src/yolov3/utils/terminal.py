@@ -3,8 +3,10 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
+
+from yolov3.utils.notebook import NotebookProgress, in_notebook
 
 
 def plain(text: str) -> str:
@@ -29,6 +31,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: i
 @contextmanager
 def progress_bar(description: str, total: float | None = None, shown: bool = True) -> Iterator[Callable[..., Any]]:
     """Gives a function that takes Rich's `advance`, `completed`, `total` and `description`."""
+    if shown and in_notebook():
+        with closing(NotebookProgress(description, total)) as progress:
+            yield progress.update
+        return
     if not shown or not sys.stderr.isatty():
         yield lambda **_: None
         return
