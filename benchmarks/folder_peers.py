@@ -17,6 +17,7 @@ from peers import THREADS, cv2, onnxruntime, openvino
 from yolov3 import Model
 from yolov3.formats.onnx import to_onnx
 from yolov3.ops.decoding import logit, sigmoid
+from yolov3.ops.resizing import Placement
 from yolov3.ops.size import Size
 
 CONF = 0.25
@@ -25,18 +26,19 @@ MakeNetwork = Callable[[Size], Network]
 
 
 def openvino_networks(model: Model) -> MakeNetwork:
-    exported = to_onnx(model).SerializeToString()
+    core = openvino.Core()
+    original = core.read_model(to_onnx(model).SerializeToString())
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": THREADS, "INFERENCE_NUM_THREADS": THREADS}
 
     @cache
     def compiled(canvas: Size) -> openvino.CompiledModel:
-        network = openvino.Core().read_model(exported)
+        network = original.clone()
         network.reshape([1, 3, canvas.height, canvas.width])
         steps = openvino.preprocess.PrePostProcessor(network)
         steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
         steps.input().preprocess().convert_element_type(openvino.Type.f32).reverse_channels().scale(255)
         steps.input().model().set_layout(openvino.Layout("NCHW"))
-        return openvino.Core().compile_model(steps.build(), "CPU", settings)
+        return core.compile_model(steps.build(), "CPU", settings)
 
     def make(canvas: Size) -> Network:
         request = compiled(canvas).create_infer_request()
@@ -52,6 +54,14 @@ def onnxruntime_networks(model: Model) -> MakeNetwork:
     return lambda _: lambda bgr: session.run(None, {"images": cv2.dnn.blobFromImage(bgr, 1 / 255, swapRB=True)})
 
 
+def padded(bgr: np.ndarray, placement: Placement) -> np.ndarray:
+    left, top = placement.corner
+    width, height = placement.content
+    canvas = np.full((placement.canvas.height, placement.canvas.width, 3), placement.padding, np.uint8)
+    cv2.resize(bgr, placement.content, canvas[top : top + height, left : left + width])
+    return canvas
+
+
 def folder_pipeline(model: Model, make_network: MakeNetwork, paths: Sequence[Path]) -> Callable[[], list[np.ndarray]]:
     pool = ThreadPoolExecutor(THREADS)
     network_of = cache(lambda thread, canvas: make_network(canvas))
@@ -61,7 +71,7 @@ def folder_pipeline(model: Model, make_network: MakeNetwork, paths: Sequence[Pat
     def detect(path: Path) -> np.ndarray:
         bgr = cv2.imread(str(path))
         placement = resizer.fit(Size(bgr.shape[1], bgr.shape[0]))
-        heads = network_of(threading.get_ident(), placement.canvas)(placement.apply(bgr))
+        heads = network_of(threading.get_ident(), placement.canvas)(padded(bgr, placement))
         parts = []
         for head, layout in zip(heads, layouts):
             raw = head.reshape(len(layout.anchors), -1, *head.shape[2:])
