@@ -81,16 +81,20 @@ def report_memory(job: str, process: psutil.Process, steps: Iterator[object]) ->
     print(f"{job}, MB at each tenth:", *(f"{size / 1e6:.0f}" for size in readings), flush=True)
 
 
-def soak_video(video: Path, folder: Path) -> None:
-    with av.open(video) as source, av.open(folder / "long.mp4", "w") as copy:
+def loop_video(video: Path, path: Path, frames: int) -> None:
+    with av.open(video) as source, av.open(path, "w") as copy:
         stream = copy.add_stream_from_template(source.streams.video[0])
         packets = [(bytes(x), x.pts, x.dts, x.is_keyframe) for x in source.demux(video=0) if x.size]
         length = source.streams.video[0].duration
-        for number, (data, pts, dts, is_key) in enumerate(itertools.islice(itertools.cycle(packets), LONG_RUN)):
+        for number, (data, pts, dts, is_key) in enumerate(itertools.islice(itertools.cycle(packets), frames)):
             packet, shift = av.Packet(data), number // len(packets) * length
             packet.stream, packet.time_base = stream, source.streams.video[0].time_base
             packet.pts, packet.dts, packet.is_keyframe = pts + shift, dts + shift, is_key
             copy.mux(packet)
+
+
+def soak_video(video: Path, folder: Path) -> None:
+    loop_video(video, folder / "long.mp4", LONG_RUN)
     command = [*COMMAND, "detect", folder / "long.mp4", "--json", "--out", folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         report_memory(f"{LONG_RUN:,} frames", psutil.Process(process.pid), process.stdout)
