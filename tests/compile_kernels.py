@@ -40,7 +40,10 @@ OTHER_LAYERS = [
     (Conv(16, 7, 1, 6, 16, dilation=2), 16, False),
     (Conv(16, 1, 1, 0), 3, False),
     (Conv(16, 3, 1, 2, dilation=2), 16, False),
-    *((Conv(32, activation=curve), 16, False) for curve in ("logistic", "tanh", "swish", "mish")),
+    *(
+        (Conv(32, activation=curve), 16, False)
+        for curve in ("logistic", "tanh", "swish", "mish", "hard_swish", "hard_mish")
+    ),
 ]
 NETWORKS = ["yolov3", "yolov3-spp", "yolov3-tiny", "yolov3-mobile", "darknet53", ROOT / "tests/stored/small.cfg"]
 

@@ -5,11 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import REAL_MODELS, ROOT, error, noise, photos
+from darknet_cfgs import seeded_model
+from support import REAL_MODELS, ROOT, error, noise, photos, reference
 
-from yolov3 import Detector, load_model, save_model
+from yolov3 import Detector, export, load_model, save_model
+from yolov3.model.graph import Conv, Graph, Yolo
+from yolov3.model.model import Model, seeded_weights
 from yolov3.ops.boxes import xyxy_to_cxcywh
-from yolov3.ops.candidates import Thresholds
+from yolov3.ops.candidates import Thresholds, decode_heads
+from yolov3.ops.size import Size
 
 PYTHON = ROOT / ".venv-opencv4/bin/python"
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make test` installs OpenCV 4")
@@ -24,11 +28,10 @@ def opencv(model, cfg, batch, folder):
     save_model(replace(model, weights=shifted), folder / "net.weights")
     np.save(folder / "batch.npy", batch)
     paths = [cfg or folder / "net.cfg", *(folder / name for name in ("net.weights", "batch.npy", "out.npz"))]
-    subprocess.run([PYTHON, ROOT / "tests/opencv_oracle.py", *paths], check=True)
+    subprocess.run([PYTHON, ROOT / "tests/opencv_oracle.py", *paths, *map(str, model.graph.heads)], check=True)
     (folder / "net.weights").unlink()
-    out = np.load(folder / "out.npz")
-    raw = [out[f"conv_{index - 1}"].transpose(0, 2, 3, 1) for index in model.graph.heads]
-    return raw, np.concatenate([out[f"yolo_{index}"] for index in model.graph.heads])
+    out = list(np.load(folder / "out.npz").values())
+    return [raw.transpose(0, 2, 3, 1) for raw in out[::2]], np.concatenate(out[1::2])
 
 
 def check(model, cfg, batch, folder):
@@ -59,3 +62,23 @@ def test_every_cfg_with_seeded_weights(data, tmp_path, name):
 
 def test_the_darknet_files_that_we_write(tmp_path):
     check(load_model("yolov3-tiny", allow_untrained=True), None, noise(160, 96), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["yolov2", "attention", "new_coords"])
+def test_other_layers_and_heads(tmp_path, name):
+    model = seeded_model(name, tmp_path)
+    batch = noise(48, 32)
+    _, rows = opencv(model, tmp_path / "source.cfg", batch, tmp_path)
+    xyxy, scores = decode_heads([head[0] for head in reference(model, batch)], model.graph.head_layouts())
+    np.testing.assert_allclose(xyxy_to_cxcywh(xyxy), rows[:, :4] * (48, 32, 48, 32), rtol=1e-3, atol=1e-3)
+    is_kept = rows[:, 5:] > 0  # it zeroes the scores that its own threshold or NMS drops
+    assert is_kept.sum() > 20
+    np.testing.assert_allclose(scores[is_kept], rows[:, 5:][is_kept], rtol=1e-3)
+
+
+def test_it_reads_our_export_of_activations_that_it_lacks(tmp_path):
+    layers = (Conv(4, activation="hard_swish"), Conv(4, activation="relu6"), Conv(4, activation="hard_sigmoid"))
+    graph = Graph((*layers, Conv(6, batch_norm=False, activation="linear"), Yolo(((4, 4),), (0,), 1)))
+    model = Model(graph, seeded_weights(graph), ("a",), Size(8, 8))
+    raw, _ = opencv(load_model(export(model, out=tmp_path / "copy.weights")), None, noise(8, 8), tmp_path)
+    assert error(raw, reference(model, noise(8, 8))) < 1e-4

@@ -140,10 +140,10 @@ def test_cfg_as_people_save_it(tmp_path, text):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("[maxpool]", "[reorg]", r"line 14: \[reorg\]"),
+        ("[maxpool]", "[crnn]", r"line 14: \[crnn\]"),
         ("pad=1", "xnor=1", "line 11.*xnor"),
         ("leaky", "gelu", "line 12.*gelu"),
-        ("num=3", "new_coords=1", "line 27.*new_coords"),
+        ("num=3", "new_coords=1", "line 23.*new_coords"),
         ("classes=2", "classes=3", "line 23.*filters=24"),
         ("num=3", "num=4", "line 25.*8 anchor values"),
         ("filters=4", "filters=four", "line 8.*not a number"),
@@ -159,6 +159,7 @@ def test_cfg_refusals_name_the_line(tmp_path, old, new, message):
 
 
 PIECES = [*CFG.split("\n"), "[route]", "[shortcut]", "[upsample]", "[softmax]", "[avgpool]", "layers=-1,0", "from=-9"]
+PIECES += ["[reorg]", "[reorg3d]", "[region]", "[sam]\nfrom=-1", "[shortcut]\nfrom=-1,0", "weights_type=per_channel"]
 KEYS = [
     "size",
     "stride",

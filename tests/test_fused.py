@@ -88,7 +88,7 @@ def test_random_layers(seed):
     channels = int(rng.choice([1, 24, 48, 64, 128, 256]))
     size, stride, dilation = rng.integers(1, [4, 4, 3]).tolist()
     filters, groups = (channels, channels) if seed % 4 == 0 else (int(rng.choice([5, 33, 128, 255])), 1)
-    layer = Conv(filters, size, stride, int(rng.integers(3)), groups, dilation, True, get_args(Activation)[seed % 8])
+    layer = Conv(filters, size, stride, int(rng.integers(3)), groups, dilation, True, get_args(Activation)[seed % 11])
     assert_layer_is_right(layer, channels, seed % 3 == 0, rng.integers([1, 5, 5], [4, 16, 16], (2, 3)).tolist())
 
 

@@ -18,7 +18,20 @@ from yolov3.backends.native.kernels.dtypes import Float32, Int8, Int16
 from yolov3.backends.native.kernels.transforms import Transform
 from yolov3.backends.native.target import host_target, x86_target
 from yolov3.model.architectures import yolov3
-from yolov3.model.graph import AvgPool, Conv, Dropout, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
+from yolov3.model.graph import (
+    AvgPool,
+    Conv,
+    Dropout,
+    Graph,
+    MaxPool,
+    Multiply,
+    Reorg,
+    Route,
+    Shortcut,
+    Softmax,
+    Sum,
+    Upsample,
+)
 from yolov3.model.model import ConvWeights, Model, seeded_weights
 from yolov3.ops.size import Size
 
@@ -146,6 +159,7 @@ def test_parallel_rows_and_filters_do_not_overflow(monkeypatch, target, depth):
 
 NETWORKS = {
     "activations": [Conv(5, activation=x) for x in ("mish", "swish", "tanh", "relu6", "logistic", "relu", "linear")],
+    "hard activations": [Conv(5, activation=x) for x in ("hard_swish", "hard_mish", "hard_sigmoid")],
     "windows": [
         Conv(6, 5, 1, 2),
         Conv(7, 3, 1, 2, dilation=2),
@@ -173,6 +187,24 @@ NETWORKS = {
     ],
     "routes": [Conv(10), Route((0,), 2, 1), Conv(6, 3, 1, 1), Route((2, 0, 2), 2, 0), Upsample(3), Route((4,), 11, 7)],
     "shortcuts": [Conv(9), Conv(20), Shortcut(0, "leaky"), Conv(4), Shortcut(2, "mish"), Shortcut(4), Route((5, 1))],
+    "sums": [
+        *(Conv(9), Conv(20), Route((1,), 2, 1), Sum((0, 1), "leaky"), Conv(19)),
+        *(Sum((0, 1, 4), "swish", "per_channel", "softmax"), Sum((2,), "linear", "per_feature"), Conv(3, 3, 1, 1)),
+    ],
+    "attention": [
+        *(Conv(35), AvgPool(), Conv(35, activation="logistic"), Multiply(0, "per_channel"), Conv(2), Route((4,), 2, 1)),
+        *(Multiply(3, "per_cell", "leaky"), Conv(35), Multiply(6, "per_value"), Conv(4, 3, 1, 1)),
+    ],
+    "reorgs": [
+        Conv(36),
+        Upsample(6),
+        Route((1,), 2, 1),
+        Reorg(3, True),
+        Conv(4),
+        Reorg(2),
+        Upsample(2),
+        Reorg(2, True),
+    ],
     "classifier": [Conv(70, 3, 2, 1), AvgPool(), Conv(11, batch_norm=False, activation="linear"), Softmax()],
 }
 

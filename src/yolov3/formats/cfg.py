@@ -1,13 +1,14 @@
 """Darknet's .cfg files, to a graph and back."""
 
-import re
-from dataclasses import dataclass, field
+import math
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, NoReturn, cast, get_args
+from typing import NamedTuple, get_args
 
-from yolov3.errors import ModelError, located
+from yolov3.errors import ModelError
+from yolov3.formats.cfg_sections import Section, read_sections
 from yolov3.model.graph import (
-    Activation,
     AvgPool,
     Conv,
     Dropout,
@@ -15,34 +16,24 @@ from yolov3.model.graph import (
     Layer,
     LayerError,
     MaxPool,
+    Multiply,
+    Normalization,
+    Reorg,
     Route,
     Shortcut,
     Softmax,
+    Sum,
     Upsample,
+    Weighting,
     Yolo,
 )
 from yolov3.model.limits import check_graph
+from yolov3.ops.decoding import HeadKind
 from yolov3.ops.size import Size
 from yolov3.options.choices import Resize
-from yolov3.utils.files import read_lines
 
-ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool", "avg": "avgpool", "soft": "softmax"}
-
-# Keys that change the arithmetic or the layout of the weights, each with the one value that changes nothing.
-UNSUPPORTED: dict[str, dict[str, float | str | None]] = {
-    "convolutional": dict.fromkeys(
-        "binary xnor bin_output flipped antialiasing cbn coordconv dontload dontloadscales numload "
-        "sway rotate stretch stretch_sway assisted_excitation".split(),
-        0,
-    )
-    | {"share_index": None},
-    "shortcut": {"weights_type": "none", "alpha": 1, "beta": 1},
-    "maxpool": {"maxpool_depth": 0, "antialiasing": 0},
-    "upsample": {"scale": 1},
-    "dropout": {"dropblock": 0},
-    "softmax": {"groups": 1, "temperature": 1, "spatial": 0, "tree": None},
-    "yolo": {"new_coords": 0},
-}
+PASSIVE_SECTIONS = ("dropout", "cost", "contrastive", "empty", "silence")  # they do nothing at detection time
+DEFAULT_DIOU_BETA = 0.6
 
 
 class Config(NamedTuple):
@@ -52,56 +43,8 @@ class Config(NamedTuple):
     is_grey: bool = False
 
 
-@dataclass
-class Section:
-    path: Path
-    line: int
-    name: str
-    values: dict[str, str] = field(default_factory=dict)
-    lines: dict[str, int] = field(default_factory=dict)
-
-    def fail(self, cause: str, key: str = "") -> NoReturn:
-        raise ModelError(located(self.path, self.lines.get(key, self.line), f"[{self.name}] {cause}"))
-
-    def numbers(self, key: str, default: list[float] | None = None) -> list[float]:
-        if key not in self.values:
-            return self.fail(f"needs {key}=") if default is None else default
-        items = self.values[key].rstrip(",").split(",")
-        if not all(re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", item) for item in items):
-            self.fail(f"{key}={self.values[key][:80]} is not a number or a list of numbers", key)
-        return [float(item) for item in items]
-
-    def number(self, key: str, default: float | None = None) -> float:
-        first, *more = self.numbers(key, None if default is None else [default])
-        return self.fail(f"{key}={self.values[key][:80]} must be one number", key) if more else first
-
-    def integer(self, key: str, default: int | None = None) -> int:
-        return int(self.number(key, default))
-
-    def layers(self, key: str, index: int) -> tuple[int, ...]:
-        """References to layers, where a negative one counts back from layer `index`."""
-        return tuple(int(value) + (index if value < 0 else 0) for value in self.numbers(key))
-
-    def activation(self, default: Activation) -> Activation:
-        name = self.values.get("activation", default)
-        if name not in get_args(Activation):
-            self.fail(f"activation={name} is not supported; these are: {', '.join(get_args(Activation))}", "activation")
-        return cast(Activation, name)
-
-    def stride(self) -> int:
-        across, down = (self.integer(key, self.integer("stride", 1)) for key in ("stride_x", "stride_y"))
-        if across != down:
-            self.fail("stride_x and stride_y that differ are not supported", "stride_x")
-        return across
-
-    def refuse_unsupported(self) -> None:
-        for key, harmless in UNSUPPORTED.get(self.name, {}).items():
-            if key in self.values and (self.number(key) if isinstance(harmless, int) else self.values[key]) != harmless:
-                self.fail(f"{key}={self.values[key]} is not supported", key)
-
-
 def read_cfg(path: Path) -> Config:
-    sections = _read_sections(path)
+    sections = read_sections(path)
     if not sections or sections[0].name != "net":
         raise ModelError(f"{path} is not a Darknet cfg: it must begin with [net]")
     net, *rest = sections
@@ -111,6 +54,8 @@ def read_cfg(path: Path) -> Config:
     graph = Graph(tuple(_layer(section, index) for index, section in enumerate(rest)))
     try:
         check_graph(graph, size)
+        graph = _with_uniform_heads(graph)
+        check_graph(graph, size)  # the anchors have changed
     except LayerError as error:
         rest[error.index].fail(error.cause)
     except ModelError as error:
@@ -120,19 +65,44 @@ def read_cfg(path: Path) -> Config:
     return Config(graph, size, "letterbox" if net.integer("letter_box", 0) else "stretch", channels == 1)
 
 
-def _read_sections(path: Path) -> list[Section]:
-    sections: list[Section] = []
-    for number, raw in read_lines(path, limit=1 << 20):
-        line = "".join(re.split("[#;]", raw)[0].split())
-        key, equals, value = line.partition("=")
-        if header := re.fullmatch(r"\[(.+)\]", line):
-            sections.append(Section(path, number, ALIASES.get(header[1], header[1])))
-        elif line and not (equals and sections):
-            raise ModelError(located(path, number, f"expected [section] or key=value, found {raw[:60]!r}"))
-        elif value and key not in sections[-1].values:  # Darknet keeps the first of a repeated key
-            sections[-1].values[key] = value
-            sections[-1].lines[key] = number
-    return sections
+def _with_uniform_heads(graph: Graph) -> Graph:
+    """In our graphs every head reads logits and has its anchors in pixels. `_with_darknet_heads` is the way back."""
+    layers = list(graph.layers)
+    strides = graph.strides()
+    readers = Counter(source for index in range(len(layers)) for source in graph.sources(index))
+    for index, head in graph.heads.items():
+        if head.kind == "region":  # its anchors are in cells
+            layers[index] = _scaled_anchors(head, strides[index])
+        elif head.kind == "new_coords":
+            conv = layers[index - 1]
+            if not (isinstance(conv, Conv) and conv.activation == "logistic"):
+                raise LayerError(
+                    index,
+                    "new_coords=1 needs activation=logistic in the convolution before it. Early cfgs of yolov4-csp "
+                    "left that to [yolo]; for those, set it, and set scale_x_y=2 here",
+                )
+            if readers[index - 1] > 1:
+                raise LayerError(index, "new_coords=1 is supported only if no other layer reads the one before it")
+            layers[index - 1] = replace(conv, activation="linear")
+    return Graph(tuple(layers))
+
+
+def _with_darknet_heads(graph: Graph) -> Graph:
+    layers = list(graph.layers)
+    strides = graph.strides()
+    for index, head in graph.heads.items():
+        if head.kind == "region":
+            layers[index] = _scaled_anchors(head, 1 / strides[index])
+        elif head.kind == "new_coords":
+            conv = layers[index - 1]
+            if not (isinstance(conv, Conv) and conv.activation == "linear"):
+                raise ModelError(f"a Darknet cfg needs a linear convolution before the new_coords head, layer {index}")
+            layers[index - 1] = replace(conv, activation="logistic")
+    return Graph(tuple(layers))
+
+
+def _scaled_anchors(head: Yolo, scale: float) -> Yolo:
+    return replace(head, anchors=tuple((width * scale, height * scale) for width, height in head.anchors))
 
 
 def _layer(section: Section, index: int) -> Layer:
@@ -141,10 +111,9 @@ def _layer(section: Section, index: int) -> Layer:
         case "convolutional":
             return _convolution(section)
         case "shortcut":
-            source, *more = section.layers("from", index)
-            if more:
-                section.fail("from= with several layers is not supported", "from")
-            return Shortcut(source, section.activation("linear"))
+            return _shortcut(section, index)
+        case "scale_channels" | "sam":
+            return _multiply(section, index)
         case "route":
             return Route(section.layers("layers", index), section.integer("groups", 1), section.integer("group_id", 0))
         case "upsample":
@@ -156,10 +125,14 @@ def _layer(section: Section, index: int) -> Layer:
             return AvgPool()
         case "softmax":
             return Softmax()
-        case "dropout":
-            return Dropout()
-        case "yolo":
+        case "reorg" | "reorg3d":
+            return Reorg(section.integer("stride", 1), scrambled=section.name == "reorg")
+        case "yolo" | "Gaussian_yolo":
             return _yolo(section)
+        case "region":
+            return _region(section)
+        case name if name in PASSIVE_SECTIONS:
+            return Dropout()
     return section.fail("is not a supported section")
 
 
@@ -176,28 +149,82 @@ def _convolution(section: Section) -> Conv:
         padding=padding * dilation,
         groups=section.integer("groups", 1),
         dilation=dilation,
-        batch_norm=bool(section.integer("batch_normalize", 0)),
+        batch_norm=bool(section.integer("batch_normalize", 0) or section.integer("cbn", 0)),
         activation=section.activation("logistic"),
     )
 
 
-def _yolo(section: Section) -> Yolo:
-    sides = section.numbers("anchors")
-    count = section.integer("num", len(sides) // 2)
-    if len(sides) != 2 * count:
-        section.fail(f"num={count} needs {2 * count} anchor values, not {len(sides)}", "anchors")
-    mask = tuple(map(int, section.numbers("mask", list(range(count)))))
-    return Yolo(
-        tuple(zip(sides[::2], sides[1::2])), mask, section.integer("classes", 20), section.number("scale_x_y", 1)
+def _shortcut(section: Section, index: int) -> Shortcut | Sum:
+    sources = section.layers("from", index)
+    activation = section.activation("linear")
+    weighting = section.choice("weights_type", "none", get_args(Weighting))
+    if weighting == "none":
+        return Sum(sources, activation) if len(sources) > 1 else Shortcut(sources[0], activation)
+    early_spelling = section.choice("weights_normalizion", "none", get_args(Normalization))
+    return Sum(
+        sources, activation, weighting, section.choice("weights_normalization", early_spelling, get_args(Normalization))
     )
+
+
+def _multiply(section: Section, index: int) -> Multiply:
+    source, *more = section.layers("from", index)
+    if more:
+        section.fail("from= takes one layer", "from")
+    activation = section.activation("linear")
+    if section.name == "sam":
+        return Multiply(source, "per_value", activation)
+    return Multiply(source, "per_cell" if section.integer("scale_wh", 0) else "per_channel", activation)
+
+
+def _yolo(section: Section) -> Yolo:
+    anchors = _anchors(section)
+    count = section.integer("num", len(anchors))
+    mask = tuple(map(int, section.numbers("mask", list(range(count)))))
+    kind: HeadKind = "new_coords" if section.integer("new_coords", 0) else "yolo"
+    return Yolo(
+        anchors,
+        mask,
+        classes=section.integer("classes", 20),
+        scale_xy=section.number("scale_x_y", 1),
+        kind="gaussian" if section.name == "Gaussian_yolo" else kind,
+        diou_beta=_diou_beta(section),
+    )
+
+
+def _region(section: Section) -> Yolo:
+    if not section.integer("softmax", 0):
+        section.fail("needs softmax=1; without it, the forks of Darknet score classes differently", "softmax")
+    anchors = _anchors(section)
+    anchors = anchors[: section.integer("num", len(anchors))]
+    return Yolo(anchors, tuple(range(len(anchors))), section.integer("classes", 20), kind="region")
+
+
+def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
+    """There may be more than `num` says."""
+    sides = section.numbers("anchors")
+    count = max(section.integer("num", 0), math.ceil(len(sides) / 2))
+    if len(sides) != 2 * count:
+        section.fail(f"{count} anchors need {2 * count} anchor values, not {len(sides)}", "anchors")
+    return tuple(zip(sides[::2], sides[1::2]))
+
+
+def _diou_beta(section: Section) -> float:
+    """Despite its name, Darknet's greedynms uses the distance IoU too. Any other kind means the plain IoU."""
+    match section.values.get("nms_kind"):
+        case "greedynms":
+            return DEFAULT_DIOU_BETA
+        case "diounms":
+            return section.number("beta_nms", DEFAULT_DIOU_BETA) or section.fail("beta_nms must be above 0", "beta_nms")
+    return 0
 
 
 def format_cfg(config: Config) -> str:
     """The text of a cfg. Darknet has no `rect`, and letterboxing is the rule that keeps the same proportions."""
     net = {"batch": 1, "subdivisions": 1, **config.size._asdict(), "channels": 3}
     sections = [("net", net | {"letter_box": None if config.resize == "stretch" else 1})]
+    layers = _with_darknet_heads(config.graph).layers
     text = ""
-    for name, values in [*sections, *(_section(layer, index) for index, layer in enumerate(config.graph.layers))]:
+    for name, values in [*sections, *(_section(layer, index) for index, layer in enumerate(layers))]:
         text += f"[{name}]\n" + "".join(f"{key}={value}\n" for key, value in values.items() if value is not None) + "\n"
     return text
 
@@ -219,6 +246,22 @@ def _section(layer: Layer, index: int) -> tuple[str, dict[str, object]]:
             }
         case Shortcut():
             return "shortcut", {"from": layer.source - index, "activation": layer.activation}
+        case Sum():
+            weights = {"weights_type": layer.weighting, "weights_normalization": layer.normalization}
+            sources = ",".join(str(source - index) for source in layer.sources)
+            return "shortcut", {
+                "from": sources,
+                **(weights if layer.weighting != "none" else {}),
+                "activation": layer.activation,
+            }
+        case Multiply():
+            return "sam" if layer.gains == "per_value" else "scale_channels", {
+                "from": layer.source - index,
+                "scale_wh": 1 if layer.gains == "per_cell" else None,
+                "activation": None if layer.activation == "linear" else layer.activation,
+            }
+        case Reorg():
+            return "reorg" if layer.scrambled else "reorg3d", {"stride": layer.stride}
         case Route():
             parts = {"groups": layer.groups, "group_id": layer.group_id} if layer.groups > 1 else {}
             return "route", {"layers": ",".join(str(source - index) for source in layer.sources), **parts}
@@ -229,12 +272,22 @@ def _section(layer: Layer, index: int) -> tuple[str, dict[str, object]]:
                 raise ModelError(f"layer {index} pools with zero padding, which a Darknet cfg cannot express")
             padding = None if layer.padding == layer.size - 1 else layer.padding
             return "maxpool", {"size": layer.size, "stride": layer.stride, "padding": padding}
+        case Yolo(kind="region"):
+            anchors = layer.own_anchors
+            fixed = {"coords": 4, "softmax": 1, "bias_match": 1}
+            return "region", {"anchors": _pairs(anchors), "classes": layer.classes, "num": len(anchors), **fixed}
         case Yolo():
-            return "yolo", {
+            return "Gaussian_yolo" if layer.kind == "gaussian" else "yolo", {
                 "mask": ",".join(map(str, layer.mask)),
-                "anchors": ", ".join(f"{width:.9g},{height:.9g}" for width, height in layer.anchors),
+                "anchors": _pairs(layer.anchors),
                 "classes": layer.classes,
                 "num": len(layer.anchors),
                 "scale_x_y": None if layer.scale_xy == 1 else layer.scale_xy,
+                "new_coords": 1 if layer.kind == "new_coords" else None,
+                **({"nms_kind": "diounms", "beta_nms": layer.diou_beta} if layer.diou_beta else {}),
             }
     return type(layer).__name__.lower(), {}
+
+
+def _pairs(anchors: tuple[tuple[float, float], ...]) -> str:
+    return ", ".join(f"{width:.9g},{height:.9g}" for width, height in anchors)

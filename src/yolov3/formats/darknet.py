@@ -1,9 +1,10 @@
-"""Darknet's .weights files: a short header, then every convolution's float32 arrays, with no shapes or names."""
+"""Darknet's .weights files: a short header, then every layer's float32 arrays, with no shapes or names."""
 
 import itertools
 import math
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from yolov3.errors import ModelError
 from yolov3.formats.cfg import Config, format_cfg
 from yolov3.formats.stored import Shapes, refuse_impostor, stored_weights
 from yolov3.model.graph import Graph
-from yolov3.model.model import Model, numbered_names, weight_shapes
+from yolov3.model.model import Model, numbered_names, weight_layout, weight_shapes
 from yolov3.utils.files import replacing
 
 # The count of images seen grew from 32 to 64 bits in version 0.2. PyTorch-YOLOv3 writes the long header under the
@@ -29,10 +30,10 @@ def partial_layers(path: Path) -> int | None:
 
 def read_darknet(path: Path, config: Config) -> Model:
     graph = Graph(config.graph.layers[: partial_layers(path) or None])
-    shapes = {
-        index: weight_shapes(conv, 1 if config.is_grey and index == 0 else channels)
-        for index, conv, channels in graph.convolutions()
-    }
+    shapes = weight_layout(graph)
+    if config.is_grey:
+        filters, _, *window = shapes[0]["kernel"]
+        shapes[0]["kernel"] = filters, 1, *window
     sizes = [4 * sum(map(math.prod, layer.values())) for layer in shapes.values()]
     starts = dict(zip(shapes, itertools.accumulate(sizes, initial=_header_size(path, graph, sum(sizes)))))
     absolute = path.absolute()
@@ -60,10 +61,10 @@ def _header_size(path: Path, graph: Graph, payload: int) -> int:
     if actual - payload in HEADER_SIZES:
         return actual - payload
     if classes := _classes_that_fit(graph, actual - payload):
-        filters = len(next(iter(graph.heads.values())).mask) * (5 + classes)
+        filters = replace(next(iter(graph.heads.values())), classes=classes).channels
         raise ModelError(
             f"{mismatch}. It would fit {classes} classes, not {graph.classes}: "
-            f"set classes={classes} in each [yolo] and filters={filters} in the convolution before it"
+            f"set classes={classes} in each head and filters={filters} in the convolution before it"
         )
     raise ModelError(f"{mismatch}: it is {'cut short' if actual < payload else 'too long'}, or made for another cfg")
 
@@ -92,9 +93,9 @@ def write_darknet(model: Model, path: Path) -> None:
     cfg = format_cfg(Config(model.graph, model.size, model.resize))
     with replacing(path) as temporary, temporary.open("wb") as file:
         file.write(struct.pack("<iiiq", 0, 2, 0, 0))
-        for index, conv, channels in model.graph.convolutions():
+        for index, shapes in weight_layout(model.graph).items():
             arrays = model.weights[index].arrays()
-            for name in weight_shapes(conv, channels):
+            for name in shapes:
                 file.write(arrays[name].astype("<f4").tobytes())
     for suffix, text in {".cfg": cfg, ".names": "".join(f"{name}\n" for name in model.names)}.items():
         if text:

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 from yolov3.errors import ModelError
 from yolov3.formats.metadata import from_metadata, to_metadata
 from yolov3.formats.stored import Shapes, stored_weights
-from yolov3.model.model import Model, weight_shapes
+from yolov3.model.model import Model, weight_layout
 from yolov3.utils.files import replacing
 
 
@@ -19,8 +19,8 @@ def read_safetensors(path: Path) -> Model:
     try:
         with safe_open(absolute, "numpy") as file:
             model = from_metadata(file.metadata() or {}, path)
-            for index, conv, channels in model.graph.convolutions():
-                for name, shape in weight_shapes(conv, channels).items():
+            for index, shapes in weight_layout(model.graph).items():
+                for name, shape in shapes.items():
                     stored = file.get_slice(f"{index}.{name}")
                     if tuple(stored.get_shape()) != shape or stored.get_dtype() not in ("F32", "F16"):
                         raise ModelError(f"{path}: {index}.{name} should be floats of shape {shape}")

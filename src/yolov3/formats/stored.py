@@ -7,7 +7,7 @@ import numpy as np
 
 from yolov3.errors import ModelError
 from yolov3.model.graph import Graph
-from yolov3.model.model import ConvWeights, LazyWeights, weight_shapes
+from yolov3.model.model import ConvWeights, LazyWeights, weight_layout
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -24,7 +24,7 @@ def refuse_impostor(path: Path) -> None:
 
 def stored_weights(path: Path, graph: Graph, read: Callable[[int, Shapes], Mapping[str, np.ndarray]]) -> LazyWeights:
     """Weights that `read` fetches from `path` for one layer at a time, checked as they arrive."""
-    expected = {index: weight_shapes(conv, channels) for index, conv, channels in graph.convolutions()}
+    expected = weight_layout(graph)
     absolute = path.absolute()
     version = _version(absolute)
 

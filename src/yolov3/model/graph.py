@@ -1,6 +1,6 @@
 """The network as data: a list of layers, numbered as Darknet numbers them.
 
-A layer reads the one before it. Shortcuts and routes also name earlier layers, by absolute index.
+A layer reads the one before it. Shortcuts, routes and products also name earlier layers, by absolute index.
 """
 
 import math
@@ -9,12 +9,19 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from yolov3.errors import ModelError
+from yolov3.ops.boxes import Array, namespace
 from yolov3.ops.candidates import HeadLayout
 from yolov3.ops.decoding import HeadKind, objectness_channel
 from yolov3.ops.size import Size
 
-Activation = Literal["linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish"]
+Activation = Literal[
+    "linear", "leaky", "relu", "relu6", "logistic", "tanh", "swish", "mish", "hard_sigmoid", "hard_swish", "hard_mish"
+]
+Weighting = Literal["none", "per_feature", "per_channel"]
+Normalization = Literal["none", "relu", "softmax"]
+Gains = Literal["per_channel", "per_cell", "per_value"]
 LEAKY_SLOPE = 0.1
+NORMALIZATION_EPSILON = 1e-4
 IMAGE = -1  # the index that stands for the network's input
 
 
@@ -53,6 +60,36 @@ class Shortcut:
 
 
 @dataclass(frozen=True)
+class Sum:
+    """A shortcut from several layers, or one that learns a weight for each of its terms, as BiFPN does."""
+
+    sources: tuple[int, ...]  # the terms after the first, which is the previous layer
+    activation: Activation = "linear"
+    weighting: Weighting = "none"
+    normalization: Normalization = "none"
+
+    def kernel_shape(self, channels: int) -> tuple[int, int]:
+        return 1 + len(self.sources), channels if self.weighting == "per_channel" else 1
+
+    def gains(self, kernel: Array) -> Array:
+        """What multiplies each term. Normalised gains add up to nearly 1."""
+        if self.normalization == "none":
+            return kernel
+        xp = namespace(kernel)
+        shares = kernel.clip(min=0) if self.normalization == "relu" else xp.exp(kernel - xp.amax(kernel, 0))
+        return shares / (shares.sum(0) + NORMALIZATION_EPSILON)
+
+
+@dataclass(frozen=True)
+class Multiply:
+    """Multiply layer `source` by the previous layer, as attention does: Darknet's scale_channels and sam."""
+
+    source: int
+    gains: Gains  # the previous layer is 1×1, has one channel, or has the shape of `source`
+    activation: Activation = "linear"
+
+
+@dataclass(frozen=True)
 class Route:
     """Join the channels of `sources`, taking from each the part `group_id` of `groups`."""
 
@@ -70,6 +107,18 @@ class Upsample:
     """Repeat each pixel."""
 
     stride: int = 2
+
+
+@dataclass(frozen=True)
+class Reorg:
+    """Space to depth: each block of `stride` × `stride` pixels becomes one, with their channels side by side.
+
+    YOLOv2's is `scrambled`. It takes its input's memory for that of a map with fewer channels and more pixels. That
+    was a slip, but trained weights depend on it.
+    """
+
+    stride: int = 2
+    scrambled: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,14 +174,14 @@ class Yolo:
         return len(self.mask) * (objectness_channel(self.kind) + 1 + self.classes)
 
 
-Layer = Conv | Shortcut | Route | Upsample | MaxPool | AvgPool | Softmax | Dropout | Yolo
+Layer = Conv | Shortcut | Sum | Multiply | Route | Upsample | Reorg | MaxPool | AvgPool | Softmax | Dropout | Yolo
 
 
 def renumbered(layer: Layer, new_index: Callable[[int], int]) -> Layer:
     """The layer as it must be once the layers that it names have moved."""
-    if isinstance(layer, Shortcut):
+    if isinstance(layer, Shortcut | Multiply):
         return replace(layer, source=new_index(layer.source))
-    if isinstance(layer, Route):
+    if isinstance(layer, Route | Sum):
         return replace(layer, sources=tuple(map(new_index, layer.sources)))
     return layer
 
@@ -157,6 +206,10 @@ class Graph:
                 return sources
             case Shortcut(source):
                 return index - 1, source
+            case Sum(sources):
+                return index - 1, *sources
+            case Multiply(source):
+                return source, index - 1
         return (index - 1,)
 
     @property
@@ -189,7 +242,7 @@ class Graph:
         strides = {IMAGE: 1}
         for index, layer in enumerate(self.layers):
             stride = strides[self.sources(index)[0]]
-            if isinstance(layer, Conv | MaxPool):
+            if isinstance(layer, Conv | MaxPool | Reorg):
                 stride *= layer.stride
             elif isinstance(layer, Upsample):
                 stride = max(stride // layer.stride, 1)
@@ -225,6 +278,13 @@ class Graph:
             if isinstance(layer, Conv):
                 yield index, layer, channels[index - 1]
 
+    @property
+    def weighted_sums(self) -> dict[int, tuple[int, int]]:
+        """The shape of the weights of each sum that has some."""
+        channels = self.channels()
+        sums = {index: x for index, x in enumerate(self.layers) if isinstance(x, Sum) and x.weighting != "none"}
+        return {index: layer.kernel_shape(channels[index]) for index, layer in sums.items()}
+
     def head_layouts(self) -> list[HeadLayout]:
         strides = self.strides()
         return [
@@ -232,8 +292,8 @@ class Graph:
         ]
 
     def parameters(self) -> dict[int, int]:
-        """The learned values of each convolution, which leaves out batch norm's running statistics."""
-        return {
+        """The learned values of each layer, which leaves out batch norm's running statistics."""
+        return {index: math.prod(shape) for index, shape in self.weighted_sums.items()} | {
             index: conv.filters * (channels // conv.groups * conv.size**2 + 1 + conv.batch_norm)
             for index, conv, channels in self.convolutions()
         }
@@ -258,12 +318,20 @@ def _output_channels(layer: Layer, inputs: Sequence[int]) -> int:
             return layer.filters
         case Route():
             return sum(channels // layer.groups for channels in inputs)
+        case Reorg():
+            return inputs[0] * layer.stride**2
     return inputs[0]
 
 
 def _output_shape(layer: Layer, inputs: Sequence[Shape]) -> Shape:
     height, width, channels = inputs[0]
-    if any(other[:2] != (height, width) for other in inputs):
+    if isinstance(layer, Multiply):
+        needed = {"per_channel": Shape(1, 1, channels), "per_cell": Shape(height, width, 1), "per_value": inputs[0]}
+        if inputs[1] != needed[layer.gains]:
+            raise ModelError(
+                f"to scale {inputs[0]}, the layer before it must give {needed[layer.gains]}, not {inputs[1]}"
+            )
+    elif any(other[:2] != (height, width) for other in inputs):
         raise ModelError(f"its inputs differ in size: {', '.join(map(str, inputs))}")
     match layer:
         case Conv():
@@ -275,6 +343,10 @@ def _output_shape(layer: Layer, inputs: Sequence[Shape]) -> Shape:
             height, width = ((side + layer.padding - layer.size) // layer.stride + 1 for side in (height, width))
         case Upsample():
             height, width = height * layer.stride, width * layer.stride
+        case Reorg():
+            if height % layer.stride or width % layer.stride or (layer.scrambled and channels % layer.stride**2):
+                raise ModelError(f"stride={layer.stride} does not divide its input, {inputs[0]}")
+            height, width = height // layer.stride, width // layer.stride
         case AvgPool():
             height = width = 1
         case Route() if any(shape.channels % layer.groups for shape in inputs):

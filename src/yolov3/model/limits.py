@@ -5,7 +5,24 @@ import re
 from typing import get_args
 
 from yolov3.errors import ModelError, Yolov3Error
-from yolov3.model.graph import Activation, Conv, Graph, Layer, LayerError, MaxPool, Route, Shortcut, Upsample, Yolo
+from yolov3.model.graph import (
+    Activation,
+    Conv,
+    Gains,
+    Graph,
+    Layer,
+    LayerError,
+    MaxPool,
+    Multiply,
+    Normalization,
+    Reorg,
+    Route,
+    Shortcut,
+    Sum,
+    Upsample,
+    Weighting,
+    Yolo,
+)
 from yolov3.ops.decoding import HeadKind
 from yolov3.ops.size import Size
 
@@ -14,6 +31,13 @@ MAX_PARAMETERS = 1_000_000_000
 MAX_CHANNELS = 100_000
 MAX_SIDE = 8_192
 MAX_ACTIVATIONS = 4_000_000_000  # values in all layers' outputs together, for one image
+CHOICES = {
+    "activation": Activation,
+    "weighting": Weighting,
+    "normalization": Normalization,
+    "gains": Gains,
+    "kind": HeadKind,
+}
 
 SizeLike = int | str | tuple[int, int]
 
@@ -53,8 +77,9 @@ def parse_size(size: SizeLike) -> Size:
 
 
 def _check_layer(layer: Layer, index: int) -> None:
-    if getattr(layer, "activation", "linear") not in get_args(Activation):
-        raise ModelError(f"the activation must be one of {', '.join(get_args(Activation))}")
+    for name, value in vars(layer).items():
+        if name in CHOICES and value not in get_args(CHOICES[name]):
+            raise ModelError(f"its {name} must be one of {', '.join(get_args(CHOICES[name]))}")
     match layer:
         case Conv():
             _within(1, MAX_CHANNELS, filters=layer.filters, groups=layer.groups)
@@ -63,10 +88,14 @@ def _check_layer(layer: Layer, index: int) -> None:
         case MaxPool():
             _within(1, 64, size=layer.size, stride=layer.stride)
             _within(0, 2 * (layer.size - 1), padding=layer.padding)
-        case Upsample():
+        case Upsample() | Reorg():
             _within(1, 32, stride=layer.stride)
-        case Shortcut():
+        case Shortcut() | Multiply():
             _within(0, index - 1, layer=layer.source)
+        case Sum():
+            _within(1, 64, sources=len(layer.sources))
+            for source in layer.sources:
+                _within(0, index - 1, layer=source)
         case Route():
             _within(1, 64, sources=len(layer.sources), groups=layer.groups)
             _within(0, layer.groups - 1, group_id=layer.group_id)
@@ -82,8 +111,6 @@ def _check_layer(layer: Layer, index: int) -> None:
                 raise ModelError(f"scale_x_y must be above 0 and at most 16, not {layer.scale_xy}")
             if not 0 <= layer.diou_beta <= 16:
                 raise ModelError(f"beta_nms must be above 0 and at most 16, not {layer.diou_beta}")
-            if layer.kind not in get_args(HeadKind):
-                raise ModelError(f"a head's kind must be one of {', '.join(get_args(HeadKind))}")
 
 
 def _within(low: int, high: int, **values: int) -> None:

@@ -7,25 +7,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolov3.model.graph import Conv, Graph, Shortcut
+from yolov3.model.graph import Conv, Graph, Shortcut, Sum
 from yolov3.ops.resizing import GREY, Resizer
 from yolov3.ops.size import Size
 from yolov3.options.choices import Resize, ResizeFilter
 
 BATCH_NORM_EPSILON = 1e-5
+NO_BIAS = np.empty(0, np.float32)
 
 
 class ConvWeights(NamedTuple):
-    """The float32 arrays of one convolution. With batch norm, `bias` is its beta."""
+    """The float32 arrays of one convolution. With batch norm, `bias` is its beta.
+
+    A weighted sum has only a `kernel`, [terms, 1 or channels].
+    """
 
     kernel: np.ndarray  # [filters, channels / groups, size, size]
-    bias: np.ndarray
+    bias: np.ndarray = NO_BIAS
     gamma: np.ndarray | None = None
     mean: np.ndarray | None = None
     variance: np.ndarray | None = None
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: array for name, array in self._asdict().items() if array is not None}
+        return {name: array for name, array in self._asdict().items() if array is not None and array.size}
 
     def is_finite(self) -> bool:
         return all(np.isfinite([array.min(), array.max()]).all() for array in self.arrays().values())
@@ -39,6 +43,8 @@ class ConvWeights(NamedTuple):
 
     def folded(self) -> "ConvWeights":
         """The plain biased convolution that gives the same result."""
+        if self.gamma is None:
+            return self
         gain, bias = self.affine()
         return ConvWeights(self.kernel * gain[:, None, None, None], bias)
 
@@ -47,6 +53,13 @@ def weight_shapes(conv: Conv, channels: int) -> dict[str, tuple[int, ...]]:
     """The arrays that a convolution stores, in the order of a Darknet file."""
     per_filter = ("bias", "gamma", "mean", "variance") if conv.batch_norm else ("bias",)
     return {**dict.fromkeys(per_filter, (conv.filters,)), "kernel": conv.kernel_shape(channels)}
+
+
+def weight_layout(graph: Graph) -> dict[int, dict[str, tuple[int, ...]]]:
+    """The arrays of every layer that has any, in the order of a Darknet file."""
+    layout = {index: weight_shapes(conv, channels) for index, conv, channels in graph.convolutions()}
+    layout |= {index: {"kernel": shape} for index, shape in graph.weighted_sums.items()}
+    return dict(sorted(layout.items()))
 
 
 class LazyWeights(Mapping[int, ConvWeights]):
@@ -104,11 +117,13 @@ def numbered_names(classes: int) -> tuple[str, ...]:
 
 def seeded_weights(graph: Graph, seed: int = 0) -> LazyWeights:
     """Random weights that keep every layer's values near 1. They detect nothing, and run as fast as trained ones."""
-    convolutions = {index: (conv, channels) for index, conv, channels in graph.convolutions()}
+    layout = weight_layout(graph)
 
     def draw(index: int) -> ConvWeights:
         rng = np.random.default_rng([seed, index])
-        arrays = {name: rng.random(shape, np.float32) for name, shape in weight_shapes(*convolutions[index]).items()}
+        arrays = {name: rng.random(shape, np.float32) for name, shape in layout[index].items()}
+        if isinstance(graph.layers[index], Sum):
+            return ConvWeights(**arrays)
         is_residual = any(isinstance(layer, Shortcut) for layer in graph.layers[index + 1 : index + 3])
         spread = math.sqrt((3 if is_residual else 20) / arrays["kernel"][0].size)
         for name, values in arrays.items():
@@ -116,4 +131,4 @@ def seeded_weights(graph: Graph, seed: int = 0) -> LazyWeights:
             values *= {"kernel": spread, "bias": 0.2, "mean": 0.2}.get(name, 1)
         return ConvWeights(**arrays)
 
-    return LazyWeights(convolutions, draw)
+    return LazyWeights(layout, draw)

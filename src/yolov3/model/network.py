@@ -7,7 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov3.errors import Yolov3Error, summary
-from yolov3.model.graph import LEAKY_SLOPE, AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
+from yolov3.model.graph import (
+    LEAKY_SLOPE,
+    AvgPool,
+    Conv,
+    Graph,
+    MaxPool,
+    Multiply,
+    Reorg,
+    Route,
+    Shortcut,
+    Softmax,
+    Sum,
+    Upsample,
+)
 from yolov3.model.model import BATCH_NORM_EPSILON, ConvWeights
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -20,6 +33,9 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "tanh": nn.Tanh,
     "swish": nn.SiLU,
     "mish": nn.Mish,
+    "hard_sigmoid": nn.Hardsigmoid,
+    "hard_swish": nn.Hardswish,
+    "hard_mish": lambda: HardMish(),
 }
 
 
@@ -33,6 +49,20 @@ def find_device(name: str) -> torch.device:
 
 def best_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class HardMish(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (x / 2 + 1).clamp(0, 1)
+
+
+class SumWeights(nn.Module):
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(shape))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"kernel": self.weight}
 
 
 class ConvBlock(nn.Module):
@@ -63,7 +93,9 @@ class Network(nn.Module):
         self.graph = graph
         self.outputs = graph.outputs
         self.blocks = {index: ConvBlock(conv, channels) for index, conv, channels in graph.convolutions()}
-        for index, block in self.blocks.items():
+        self.sums = {index: SumWeights(shape) for index, shape in graph.weighted_sums.items()}
+        self.weighted: dict[int, ConvBlock | SumWeights] = {**self.blocks, **self.sums}
+        for index, block in self.weighted.items():
             self.add_module(str(index), block)
         self.last_reader = {source: index for index in range(len(graph.layers)) for source in graph.sources(index)}
         self.load_weights(weights or {})
@@ -83,15 +115,26 @@ class Network(nn.Module):
         match layer := self.graph.layers[index]:
             case Conv():
                 return self.blocks[index](x)
-            case Shortcut():
-                missing = x.shape[1] - inputs[1].shape[1]  # negative padding drops the extra channels
-                other = functional.pad(inputs[1], (0, 0, 0, 0, 0, missing)) if missing else inputs[1]
-                return ACTIVATIONS[layer.activation]()(x + other)
+            case Shortcut() | Sum():
+                terms = [_with_channels(term, x.shape[1]) for term in inputs]
+                if isinstance(layer, Sum) and index in self.sums:
+                    gains = layer.gains(self.sums[index].weight).to(x.dtype)
+                    terms = [gain[:, None, None] * term for gain, term in zip(gains, terms)]
+                return ACTIVATIONS[layer.activation]()(sum(terms[1:], terms[0]))
+            case Multiply():
+                return ACTIVATIONS[layer.activation]()(x * inputs[1])
             case Route():
                 parts = [source[:, layer.part(source.shape[1])] for source in inputs]
                 return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
             case Upsample():
                 return functional.interpolate(x, scale_factor=layer.stride)
+            case Reorg():
+                count, channels, height, width = x.shape
+                stride = layer.stride
+                rows, columns = (height, width) if layer.scrambled else (height // stride, width // stride)
+                depth = channels // stride**2 if layer.scrambled else channels
+                blocks = x.reshape(count, depth, rows, stride, columns, stride).permute(0, 3, 5, 1, 2, 4)
+                return blocks.reshape(count, channels * stride**2, height // stride, width // stride)
             case MaxPool():
                 if layer.size == layer.stride == 2 and layer.padding == 1 and not layer.pads_with_zeros:
                     return functional.max_pool2d(x, 2, ceil_mode=True)  # the usual pool, without a padded copy
@@ -107,11 +150,17 @@ class Network(nn.Module):
     @torch.no_grad()
     def load_weights(self, weights: Mapping[int, ConvWeights]) -> None:
         for index, layer in weights.items():
-            for name, tensor in self.blocks[index].tensors().items():
+            for name, tensor in self.weighted[index].tensors().items():
                 tensor.copy_(torch.tensor(getattr(layer, name)))
 
     def weights(self) -> dict[int, ConvWeights]:
         return {
             index: ConvWeights(**{name: t.detach().float().cpu().numpy().copy() for name, t in block.tensors().items()})
-            for index, block in self.blocks.items()
+            for index, block in self.weighted.items()
         }
+
+
+def _with_channels(x: Tensor, channels: int) -> Tensor:
+    """Filled up with zeros, or cut short by negative padding."""
+    missing = channels - x.shape[1]
+    return functional.pad(x, (0, 0, 0, 0, 0, missing)) if missing else x

@@ -12,12 +12,35 @@ from yolov3.backends.native.kernels.direct import PIXEL, DirectGemm, Im2col, Win
 from yolov3.backends.native.kernels.dtypes import Quantized
 from yolov3.backends.native.kernels.gemm import Gemm
 from yolov3.backends.native.kernels.maps import Epilogue, Layout
-from yolov3.backends.native.kernels.simple import AvgPoolKernel, Copy, MaxPoolKernel, ReadImage, SoftmaxKernel
+from yolov3.backends.native.kernels.simple import (
+    AvgPoolKernel,
+    Copy,
+    MaxPoolKernel,
+    MultiplyKernel,
+    ReadImage,
+    ScrambledReorg,
+    SoftmaxKernel,
+    SpaceToDepth,
+    WeightedCopy,
+)
 from yolov3.backends.native.kernels.winograd import WinogradGemm, WinogradInput
-from yolov3.backends.native.operations import BYTES, DepthwiseOperation, Operation, RowOperation, Tensor
+from yolov3.backends.native.operations import BYTES, DepthwiseOperation, Operation, RowOperation, Tensor, WeightedTerm
 from yolov3.backends.native.target import Target
 from yolov3.model.fusion import Node, fuse
-from yolov3.model.graph import IMAGE, AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Softmax, Upsample
+from yolov3.model.graph import (
+    IMAGE,
+    AvgPool,
+    Conv,
+    Graph,
+    MaxPool,
+    Multiply,
+    Reorg,
+    Route,
+    Shortcut,
+    Softmax,
+    Sum,
+    Upsample,
+)
 from yolov3.ops.size import Size
 
 
@@ -70,6 +93,16 @@ class Lowering:
                 self._convolution(node, layer, source, output)
             case Shortcut():
                 self._shortcut(index, layer, *sources, output=output)
+            case Sum():
+                self._sum(index, layer, sources, output)
+            case Multiply():
+                gains = sources[1]
+                epilogue = Epilogue(output.layout, layer.activation)
+                kernel = MultiplyKernel(target, source.layout, epilogue, layer.gains, gains.layout.pitch)
+                self._add(index, kernel, source, output, residual=gains)
+            case Reorg():
+                rearrange = ScrambledReorg if layer.scrambled else SpaceToDepth
+                self._add(index, rearrange(target, source.layout, layer.stride), source, output, None)
             case Route():
                 ranges = [layer.part(tensor.layout.channels) for tensor in sources]
                 parts = [tensor.part(own.start, own.stop - own.start) for tensor, own in zip(sources, ranges)]
@@ -104,6 +137,34 @@ class Lowering:
                 slot = output.part(start, count)
                 epilogue = Epilogue(slot.layout, "linear", added.layout.pitch if added else 0, layer.activation)
                 self._add(index, Copy(self._target, part.layout, epilogue), part, slot, residual=added)
+
+    def _sum(self, index: int, layer: Sum, terms: list[Tensor], output: Tensor) -> None:
+        """The first term is written to the output, and the others are added to it there."""
+        for number, term in enumerate(terms):
+            channels = min(term.layout.channels, output.layout.channels)
+            part = term.part(0, channels)
+            slot = output.part(0, channels)
+            so_far = slot if number else None
+            epilogue = Epilogue(slot.layout, residual_pitch=slot.layout.pitch if so_far else 0)
+            if layer.weighting == "none":
+                self._add(index, Copy(self._target, part.layout, epilogue), part, slot, residual=so_far)
+                continue
+            self.operations.append(
+                WeightedTerm(
+                    layer=index,
+                    kernel=WeightedCopy(self._target, part.layout, epilogue),
+                    input=part,
+                    output=slot,
+                    residual=so_far,
+                    cost=2 * channels / self._target.lanes,
+                    sum=layer,
+                    term=number,
+                )
+            )
+        if layer.activation != "linear":
+            self._add(
+                index, Copy(self._target, output.layout, Epilogue(output.layout, layer.activation)), output, output
+            )
 
     def _convolution(self, node: Node, conv: Conv, source: Tensor, output: Tensor) -> None:
         index = node.index

@@ -16,6 +16,7 @@ from yolov3.backends.native.kernels.direct import PIXEL, Window
 from yolov3.backends.native.kernels.maps import Layout
 from yolov3.backends.native.kernels.packing import NEGLIGIBLE
 from yolov3.backends.native.kernels.runner import CALL_WORDS
+from yolov3.model.graph import Sum
 from yolov3.model.model import ConvWeights
 
 Call = tuple[int, ...]  # a kernel's address and its arguments
@@ -123,6 +124,20 @@ class RowOperation(Operation):
 
     def calls(self, placed: Placed, start: int, stop: int, scratch: int, ring_rows: int = 0) -> list[Call]:
         return [(compiler.address(self.kernel), *placed, start, stop, self.weights_address)]
+
+
+@dataclass(eq=False, kw_only=True)
+class WeightedTerm(RowOperation):
+    sum: Sum
+    term: int
+
+    @property
+    def weight_words(self) -> int:
+        return self.input.layout.channels
+
+    def load(self, weights: ConvWeights, storage: np.ndarray) -> None:
+        storage[:] = self.sum.gains(weights.kernel)[self.term, : len(storage)]
+        super().load(weights, storage)
 
 
 @dataclass(eq=False, kw_only=True)

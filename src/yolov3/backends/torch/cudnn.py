@@ -1,7 +1,7 @@
 """The plain module on a CUDA GPU. cuDNN plans every convolution anew for each shape, so this gives it only six."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,7 @@ class CudnnBackend(GpuBackend):
     def __init__(self, model: Model, precision: str, device: Device, threads: int | None) -> None:
         super().__init__(model, device, threads)
         self.description = f"PyTorch, {precision}, {device.place}"
-        self.resizer = FewCanvases(model.size, model.resize, model.graph.stride)
+        self.resizer = FewCanvases(**{x.name: getattr(self.resizer, x.name) for x in fields(Resizer)})
         self.network = device.call(partial(plain_network, model, device.place, DTYPES[precision]))
         self._heads = GraphCache(partial(run_plain, self.network, DTYPES[precision]), device)
 

@@ -30,6 +30,8 @@ def plain_network(model: Model, place: torch.device, dtype: torch.dtype) -> Netw
     network = empty_network(model)
     for block in network.blocks.values():
         allocate(block, place, dtype)
+    for weights in network.sums.values():
+        weights.to_empty(device=place)
     network.load_weights(model.folded().weights)
     return network
 

@@ -29,6 +29,12 @@ def activate(x: Value, activation: Activation) -> Value:
             e = exp(minimum(x, 20))
             n = e * (e + 2)
             return x * n / (n + 2)
+        case "hard_sigmoid":
+            return minimum(maximum(x * (1 / 6) + 0.5, 0), 1)
+        case "hard_swish":
+            return x * activate(x, "hard_sigmoid")
+        case "hard_mish":
+            return x * minimum(maximum(x * 0.5 + 1, 0), 1)
 
 
 def exp(x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""The layers without weights. Each computes output rows `start` to `stop`."""
+"""The layers other than convolutions. Each computes output rows `start` to `stop`."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from yolov3.backends.native.jit.control import Variable, loop, runtime_spans, sp
 from yolov3.backends.native.jit.values import BYTE, FLOAT, Pointer, Value, constant, integer, maximum, minimum, select
 from yolov3.backends.native.kernels.activation import exp
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
-from yolov3.model.graph import MaxPool
+from yolov3.model.graph import Gains, MaxPool
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,79 @@ class Copy(Kernel):
                     self.epilogue.store(
                         self.epilogue.at(maps, y * maps.out_width + x), 0, start, (source + start).load(length)
                     )
+
+
+@dataclass(frozen=True)
+class WeightedCopy(Kernel):
+    """One term of a weighted sum. The epilogue adds the terms before it."""
+
+    layout: Layout
+    epilogue: Epilogue
+
+    def body(self, maps: Maps, gains: Pointer) -> None:
+        for pixel in loop(maps.start * maps.width, maps.stop * maps.width):
+            source = maps.input + pixel * self.layout.pitch
+            for start, length in spans(self.layout.channels, self.target.lanes, unroll=2):
+                term = (source + start).load(length) * (gains + start).load(length)
+                self.epilogue.store(self.epilogue.at(maps, pixel), 0, start, term)
+
+
+@dataclass(frozen=True)
+class MultiplyKernel(Kernel):
+    """The gains arrive in the place of a residual."""
+
+    layout: Layout
+    epilogue: Epilogue
+    gains: Gains
+    gain_pitch: int
+
+    def body(self, maps: Maps) -> None:
+        for pixel in loop(maps.start * maps.width, maps.stop * maps.width):
+            source = maps.input + pixel * self.layout.pitch
+            gains = maps.residual if self.gains == "per_channel" else maps.residual + pixel * self.gain_pitch
+            for start, length in spans(self.layout.channels, self.target.lanes, unroll=2):
+                gain = gains[0] if self.gains == "per_cell" else (gains + start).load(length)
+                self.epilogue.store(self.epilogue.at(maps, pixel), 0, start, (source + start).load(length) * gain)
+
+
+@dataclass(frozen=True)
+class SpaceToDepth(Kernel):
+    layout: Layout
+    stride: int
+
+    def body(self, maps: Maps) -> None:
+        stride = self.stride
+        channels = self.layout.channels
+        for y in loop(maps.start, maps.stop):
+            for x in loop(0, maps.out_width):
+                for offset in loop(0, stride**2):
+                    source = maps.pixel(self.layout, y * stride + offset // stride, x * stride + offset % stride)
+                    output = maps.output + ((y * maps.out_width + x) * stride**2 + offset) * channels
+                    for start, length in spans(channels, self.target.lanes, unroll=2):
+                        (output + start).store((source + start).load(length))
+
+
+@dataclass(frozen=True)
+class ScrambledReorg(Kernel):
+    """Darknet stores a map channel by channel. Each row of its output is every `stride`th value of one input row."""
+
+    layout: Layout
+    stride: int
+
+    def body(self, maps: Maps) -> None:
+        stride = self.stride
+        channels = self.layout.channels * stride**2
+        rows_per_offset = self.layout.channels * maps.height // stride
+        for y in loop(maps.start, maps.stop):
+            for channel in loop(0, channels):
+                row = channel * maps.out_height + y
+                offset = row // rows_per_offset  # of the pixel in its block
+                rest = row % rows_per_offset
+                source_row = (rest // stride * stride + offset // stride) * stride + rest % stride
+                source = maps.pixel(self.layout, source_row % maps.height, offset % stride) + source_row // maps.height
+                output = maps.output + y * maps.out_width * channels + channel
+                for x in loop(0, maps.out_width):
+                    (output + x * channels).store(source[x * stride * self.layout.pitch])
 
 
 @dataclass(frozen=True)

@@ -207,9 +207,20 @@ def _activate(x: tl.tensor, slope: tl.tensor, ceiling: tl.tensor, CURVE: tl.cons
         y = 2 * tl.sigmoid(2 * x) - 1
     elif CURVE == "swish":
         y = x * tl.sigmoid(x)
+    elif CURVE == "hard_sigmoid":
+        y = _unit_ramp(x * (1 / 6) + 0.5)
+    elif CURVE == "hard_swish":
+        y = x * _unit_ramp(x * (1 / 6) + 0.5)
+    elif CURVE == "hard_mish":
+        y = x * _unit_ramp(x * 0.5 + 1)
     else:
         tl.static_assert(CURVE == "mish")
         power = tl.exp(tl.minimum(x, 20.0))
         ratio = power * (power + 2)
         y = x * (ratio / (ratio + 2))  # tanh(softplus(x))
     return y
+
+
+@triton.jit
+def _unit_ramp(x: tl.tensor) -> tl.tensor:
+    return tl.where(x < 0, 0.0, tl.where(x > 1, 1.0, x))  # NaN stays NaN

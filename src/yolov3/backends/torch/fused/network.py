@@ -20,6 +20,8 @@ class FusedNetwork:
         self._nodes, self._outputs = fuse(model.graph)
         self._channels = model.graph.channels()
         self._plain = empty_network(model)
+        for weights in self._plain.sums.values():
+            weights.to_empty(device=device.place)
         self._last_reader = {source: node for node in self._nodes for source in _inputs(node)}
         self.convolutions: dict[int, Convolution] = {}
         for node in self._nodes:
@@ -33,6 +35,7 @@ class FusedNetwork:
     def load_weights(self, model: Model) -> None:
         for index, convolution in self.convolutions.items():
             convolution.load(model.weights[index])
+        self._plain.load_weights({index: model.weights[index] for index in self._plain.sums})
 
     def __call__(self, pixels: Tensor) -> list[Tensor]:
         """uint8 [N, H, W, 3] to each output, float16 [N, rows, columns, channels]. Those are views of padded maps."""
