@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from yolov3.errors import ModelError
 from yolov3.formats.cfg import Config
@@ -33,26 +32,32 @@ class Release(NamedTuple):
     file: str = "{name}.weights"
 
 
-AUTHOR = "https://data.pjreddie.com/files/", "https://pjreddie.com/media/files/"
-GITHUB = "https://github.com/ultralytics/yolov3/releases/download/v8/"
+# Each file's list starts with the mirrors that other projects record with its hash, or use most.
+AUTHOR = "https://data.pjreddie.com/files/"
+HANK_AI = "https://github.com/hank-ai/darknet/releases/download/v2.0/"  # the maintained fork of Darknet
+ULTRALYTICS = "https://github.com/ultralytics/yolov3/releases/download/v8/"
+HUGGING_FACE = "https://huggingface.co/"
+AUTHOR_BEFORE = "https://pjreddie.com/media/files/"  # last, since it is reported to answer with a web page or 403
 RELEASES = {
     "yolov3": Release(
         248_007_048,
         "523e4e69e1d015393a1b0a441cef1d9c7659e3eb2d7e15f793f060a21b32f297",
-        (*AUTHOR, GITHUB, "https://huggingface.co/spaces/Epitech/Scarecrow/resolve/main/"),
+        (HANK_AI, AUTHOR, f"{HUGGING_FACE}spaces/Epitech/Scarecrow/resolve/main/", ULTRALYTICS, AUTHOR_BEFORE),
     ),
     "yolov3-tiny": Release(
         35_434_956,
         "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
-        (*AUTHOR, GITHUB, "https://huggingface.co/ggml-org/models-moved/resolve/main/yolo/"),
+        (AUTHOR, ULTRALYTICS, HANK_AI, f"{HUGGING_FACE}ggml-org/models-moved/resolve/main/yolo/", AUTHOR_BEFORE),
     ),
     "yolov3-spp": Release(
-        252_209_544, "87a1e8c85c763316f34e428f2295e1db9ed4abcec59dd9544f8052f50de327b4", (*AUTHOR, GITHUB)
+        252_209_544,
+        "87a1e8c85c763316f34e428f2295e1db9ed4abcec59dd9544f8052f50de327b4",
+        (ULTRALYTICS, AUTHOR, AUTHOR_BEFORE),
     ),
     "mobilenetv2": Release(
         14_184_144,
         "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
-        ("https://huggingface.co/timm/mobilenetv2_100.ra_in1k/resolve/main/",),
+        (f"{HUGGING_FACE}timm/mobilenetv2_100.ra_in1k/resolve/main/",),
         "model.safetensors",
     ),
 }
@@ -74,6 +79,7 @@ def _fetch(name: str) -> Path:
     if _is_genuine(path, release):
         return path
     import pooch
+    import requests
 
     failures = []
     if path.exists():
@@ -87,9 +93,11 @@ def _fetch(name: str) -> Path:
                     pooch.retrieve(url, f"sha256:{release.sha256}", path.name, path.parent, downloader=downloader)
                 )
         except ValueError:
-            failures.append(f"  {urlsplit(url).netloc}: sent something else, such as a web page or part of the file")
+            failures.append(f"  {url}: sent something else, such as a web page or part of the file")
+        except requests.HTTPError as error:
+            failures.append(f"  {url}: answered {error.response.status_code} {error.response.reason}")
         except OSError as error:
-            failures.append(f"  {urlsplit(url).netloc}: {error.strerror or type(error).__name__}")
+            failures.append(f"  {url}: {error.strerror or type(error).__name__}")
     raise ModelError(
         "\n".join([f"{path.name} could not be downloaded:", *failures])
         + f"\nFetch it elsewhere (SHA-256 {release.sha256}) and put it at {path}. To train without it, add --scratch"
