@@ -1,6 +1,10 @@
-"""The .pth state dicts of bubbliiiing/yolo3-pytorch and eriklindernoren/PyTorch-YOLOv3."""
+"""The checkpoints of three PyTorch ports, each set to run as its own project runs it.
+
+They are bubbliiiing/yolo3-pytorch, eriklindernoren/PyTorch-YOLOv3, and the `archive` branch of ultralytics/yolov3.
+"""
 
 import pickle
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,37 +19,80 @@ from yolov3.formats.stored import stored_weights
 from yolov3.model import architectures
 from yolov3.model.graph import Conv, Graph, Layer, MaxPool, Shortcut, Yolo
 from yolov3.model.limits import check_graph
-from yolov3.model.model import ConvWeights, Model, numbered_names, weight_shapes
+from yolov3.model.model import BATCH_NORM_EPSILON, ConvWeights, Model, numbered_names, weight_shapes
 from yolov3.ops.size import Size
 
 State = Mapping[str, np.ndarray]
+PORTS = "bubbliiiing/yolo3-pytorch, eriklindernoren/PyTorch-YOLOv3 or the archive branch of ultralytics/yolov3"
 NORM_KEYS = {"gamma": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
+WRAPPER_KEYS = ("model", "state_dict", "model_state_dict")  # under which a checkpoint may hold its state dict
+NUMPY_GLOBALS = [
+    "numpy.dtype",
+    "numpy.ndarray",
+    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
+]
+ULTRALYTICS_EPSILON = 1e-4
+ULTRALYTICS_PADDING = 114
 
 
 def read_pth(path: Path, config: Config | None) -> Model:
     state = _read_state(path)
+    if any(re.fullmatch(r"module_list\.\d+\.Conv2d\.weight", key) for key in state):
+        return _read_ultralytics(path, state, _required(config, path, "an ultralytics/yolov3"))
     if any(key.startswith("module_list.") for key in state):
-        if config is None:
-            raise ModelError(f"{path} is a PyTorch-YOLOv3 checkpoint, which does not hold its network: give --cfg")
-        layers = tuple(_as_trained(layer, index, state) for index, layer in enumerate(config.graph.layers))
-        config = Config(Graph(layers), config.size, "letterbox")
-        modules = [
-            (f"module_list.{i}.conv_{i}", f"module_list.{i}.batch_norm_{i}") for i, *_ in config.graph.convolutions()
-        ]
-    elif "last_layer0.6.bias" in state:
+        return _read_eriklindernoren(path, state, _required(config, path, "a PyTorch-YOLOv3"))
+    if "last_layer0.6.bias" in state or "layer1.ds_conv.weight" in state:
+        return _read_bubbliiiing(path, state, config)
+    raise ModelError(f"{path} is not a checkpoint of {PORTS}")
+
+
+def _read_ultralytics(path: Path, state: State, config: Config) -> Model:
+    graph = Graph(tuple(map(_as_in_both_ports, config.graph.layers)))
+    modules = [(f"module_list.{i}.Conv2d", f"module_list.{i}.BatchNorm2d") for i, *_ in graph.convolutions()]
+    surplus = np.float32(ULTRALYTICS_EPSILON - BATCH_NORM_EPSILON)  # its larger epsilon moves into the variances
+    state = {key: array + surplus if key.endswith(".running_var") else array for key, array in state.items()}
+    model = _model(path, state, Config(graph, config.size, "rect"), modules)
+    return replace(model, resize_filter="opencv", padding=ULTRALYTICS_PADDING)
+
+
+def _read_eriklindernoren(path: Path, state: State, config: Config) -> Model:
+    graph = Graph(tuple(_as_in_eriklindernoren(layer, i, state) for i, layer in enumerate(config.graph.layers)))
+    modules = [(f"module_list.{i}.conv_{i}", f"module_list.{i}.batch_norm_{i}") for i, *_ in graph.convolutions()]
+    model = _model(path, state, Config(graph, config.size, "letterbox"), modules)
+    return replace(model, resize_filter="nearest", padding=0)
+
+
+def _read_bubbliiiing(path: Path, state: State, config: Config | None) -> Model:
+    if "last_layer0.6.bias" in state:
         classes = len(state["last_layer0.6.bias"]) // 3 - 5
         config = config or Config(architectures.yolov3(classes), Size(416, 416), "stretch")
         modules = [*_bubbliiiing_backbone("backbone."), *_bubbliiiing_pyramid()]
-    elif "layer1.ds_conv.weight" in state:
+    else:
         net = architectures.Builder()
         architectures.darknet53(net)
         config = Config(net.graph(), Size(416, 416), "stretch")
         modules = list(_bubbliiiing_backbone(""))
-    else:
-        raise ModelError(f"{path} is not a checkpoint of bubbliiiing/yolo3-pytorch or eriklindernoren/PyTorch-YOLOv3")
+    return replace(_model(path, state, config, modules), resize_filter="bicubic")
+
+
+def _required(config: Config | None, path: Path, port: str) -> Config:
+    if config is None:
+        raise ModelError(f"{path} is {port} checkpoint, which does not hold its network: give --cfg")
+    return config
+
+
+def _model(path: Path, state: State, config: Config, modules: list[tuple[str, str]]) -> Model:
     check_graph(config.graph, config.size)
     weights = module_weights(path, config.graph, modules, state)
     return Model(config.graph, weights, numbered_names(config.graph.classes), config.size, config.resize)
+
+
+class _Skipped:
+    """Takes the place of a pickled NumPy value, such as a checkpoint's best score, and does nothing."""
+
+    def __init__(self, *_: object) -> None: ...
+
+    def __setstate__(self, _: object) -> None: ...
 
 
 def read_torch_file(path: Path) -> Any:
@@ -53,24 +100,27 @@ def read_torch_file(path: Path) -> Any:
     require("torch", "train", f"reading {path.name}")
     import torch
 
+    skipping_numpy = torch.serialization.safe_globals([(_Skipped, name) for name in NUMPY_GLOBALS])
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), skipping_numpy:
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise ModelError(
-            f"{path} is not a plain state dict. A pickled object could run code, so it is refused; "
-            "save it again with torch.save(model.state_dict(), ...)"
+            f"{path} holds a pickled object, which could run code, so it is refused. If it comes from {PORTS}, save "
+            "it there with torch.save(model.state_dict(), ...). Later Ultralytics models cannot be read"
         ) from None
     except Exception as error:  # PyTorch documents no exception type for a damaged file
         raise ModelError(f"{path} is damaged or cut short ({str(error)[:100]})") from None
 
 
 def _read_state(path: Path) -> State:
-    state = read_torch_file(path)
-    items = state.items() if isinstance(state, dict) else ()
+    content = read_torch_file(path)
+    if not isinstance(content, dict):
+        return {}
+    state = next((content[key] for key in WRAPPER_KEYS if isinstance(content.get(key), dict)), content)
     return {  # DataParallel puts "module." before every key
         str(key).removeprefix("module."): value.detach().float().numpy()
-        for key, value in items
+        for key, value in state.items()
         if hasattr(value, "detach")
     }
 
@@ -113,19 +163,27 @@ def _bubbliiiing_pyramid() -> Iterator[tuple[str, str]]:
         yield f"{module}.6", ""
 
 
-def _as_trained(layer: Layer, index: int, state: State) -> Layer:
-    """PyTorch-YOLOv3 reads a cfg in its own way, and the checkpoint learned the network that it built."""
+def _as_in_both_ports(layer: Layer) -> Layer:
+    """The ports that read a cfg do so in their own way, and a checkpoint learned the network that its port built."""
     match layer:
         case Conv():
-            return replace(layer, padding=(layer.size - 1) // 2, groups=1, dilation=1)
+            return replace(layer, dilation=1)
         case Shortcut():
             return replace(layer, activation="linear")
         case MaxPool(size=2, stride=1):
             return replace(layer, pads_with_zeros=True)
         case Yolo():
-            anchors = list(layer.anchors)
-            stored = state.get(f"module_list.{index}.yolo_{index}.anchors", np.empty(0))
-            for slot, (width, height) in zip(layer.mask, stored.reshape(-1, 2).tolist()):
-                anchors[slot] = width, height
-            return replace(layer, anchors=tuple(anchors), scale_xy=1.0)
+            return replace(layer, scale_xy=1.0, diou_beta=0)
     return layer
+
+
+def _as_in_eriklindernoren(layer: Layer, index: int, state: State) -> Layer:
+    if isinstance(layer, Conv):
+        layer = replace(layer, padding=(layer.size - 1) // 2, groups=1)
+    if isinstance(layer, Yolo):
+        anchors = list(layer.anchors)
+        stored = state.get(f"module_list.{index}.yolo_{index}.anchors", np.empty(0))
+        for slot, (width, height) in zip(layer.mask, stored.reshape(-1, 2).tolist()):
+            anchors[slot] = width, height
+        layer = replace(layer, anchors=tuple(anchors))
+    return _as_in_both_ports(layer)
