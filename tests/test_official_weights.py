@@ -59,7 +59,7 @@ def test_offline_the_message_says_which_file_to_put_where(mirrors, tmp_path):
     with pytest.raises(Yolov3Error) as failure:
         load_model("yolov3-tiny")
     assert f"put it at {path}" in str(failure.value) and not list(path.parent.iterdir())
-    assert "/missing/yolov3-tiny.weights: answered 404" in str(failure.value)
+    assert "404 Client Error" in str(failure.value)
     write(path, CONTENT)
     assert len(load_model("yolov3-tiny").names) == 80
     write(path, CONTENT[:-4])

@@ -95,7 +95,7 @@ def _fetch(name: str) -> Path:
         except ValueError:
             failures.append(f"  {url}: sent something else, such as a web page or part of the file")
         except requests.HTTPError as error:
-            failures.append(f"  {url}: answered {error.response.status_code} {error.response.reason}")
+            failures.append(f"  {error}")  # it names the status and the address
         except OSError as error:
             failures.append(f"  {url}: {error.strerror or type(error).__name__}")
     raise ModelError(
