@@ -212,12 +212,8 @@ def test_xml_that_declares_its_encoding(tmp_path, encoding):
     [
         ("annotations/a.txt", "10,10,40,20,1,4,0,0\n", "VisDrone"),
         ("gt/gt.txt", "1,1,10,10,40,20,1,1,0.8\n", "MOT"),
-        ("label_2/a.txt", "Car 0.0 0 -1.5 10 10 50 30 1.6 1.6 3.2 -0.6 1.7 46.7 -1.5\n", "KITTI"),
         ("labelTxt/a.txt", "gsd:0.1\n10 10 50 10 50 30 10 30 ship 0\n", "DOTA"),
-        ("annotations.xml", '<annotations><image name="a.jpg"><box label="dog"/></image></annotations>', "CVAT XML"),
-        ("project.json", [{"annotations": [{"result": [{"value": {"rectanglelabels": ["dog"]}}]}]}], "Label Studio"),
-        ("a.json", [{"image": "a.jpg", "annotations": [{"label": "dog", "coordinates": {"x": 1}}]}], "CreateML"),
-        ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n", "CSV"),
+        ("_annotations.csv", "image_id,width,height,bbox,source\n", "Unknown CSV"),
     ],
 )
 def test_a_layout_that_cannot_be_read_is_refused_by_name(tmp_path, name, content, layout):

@@ -67,6 +67,15 @@ class Labels(NamedTuple):
         """The classes that have a box here which is not ignored."""
         return frozenset(self.class_id[~self.ignored].tolist())
 
+    @property
+    def counted_classes(self) -> list[int]:
+        """Each box's class, but for regions that are a crowd of several classes at once, as KITTI's DontCare is."""
+        is_crowd = self.kind == CROWD
+        crowds = list(map(tuple, self.xyxy[is_crowd].tolist()))
+        repeats = Counter(crowds)
+        own = [class_id for class_id, box in zip(self.class_id[is_crowd].tolist(), crowds) if repeats[box] == 1]
+        return [*self.class_id[~is_crowd].tolist(), *own]
+
     def take(self, index: np.ndarray) -> "Labels":
         return Labels(*(array[index] for array in self))
 
@@ -136,7 +145,7 @@ class Dataset:
         """For each split, the boxes of each class."""
         counts = {}
         for name, samples in self.splits.items():
-            class_ids = [class_id for sample in samples for class_id in sample.labels.class_id.tolist()]
+            class_ids = [class_id for sample in samples for class_id in sample.labels.counted_classes]
             counts[name] = np.bincount(np.array(class_ids, int), minlength=len(self.names)).tolist()
         return counts
 

@@ -18,10 +18,18 @@ LEVELS_UP = 3
 MAX_NEARBY_FILES = 500_000
 MAX_PATH_PARTS = 64
 FEW = 16
-# Among equally near folders, VOC's outlines have the images' own names.
-PREFERENCE = {"images": 1, "jpegimages": 1, "segmentationclass": -1, "segmentationobject": -1, "masks": -1}
+# Among equally near folders, VOC's outlines have the images' own names, as has KITTI's second camera.
+PREFERENCE = {
+    "images": 1,
+    "jpegimages": 1,
+    "image_2": 1,
+    "segmentationclass": -1,
+    "segmentationobject": -1,
+    "masks": -1,
+}
 
 Near = tuple[str, ...]  # the folder names round a reference, which tell namesakes apart
+NameKey = Callable[[str], str]  # the same for two stems that can mean one file
 
 
 class AmbiguityError(LabelError):
@@ -65,11 +73,12 @@ def closeness(folder: Path, near: Near) -> tuple[int, bool, int]:
 class Finder:
     """Files by stem. Among namesakes, the one whose folders are most like the reference's is meant."""
 
-    def __init__(self, files: Iterable[Path], root: Path) -> None:
+    def __init__(self, files: Iterable[Path], root: Path, key: NameKey = name_key) -> None:
+        self._key = key
         self._by_stem: dict[str, dict[Path, list[Path]]] = defaultdict(dict)
         for folder, paths in itertools.groupby(files, lambda path: path.parent):
             for path in paths:
-                self._by_stem[name_key(path.stem)].setdefault(folder, []).append(path)
+                self._by_stem[key(path.stem)].setdefault(folder, []).append(path)
         self._splits = {x: split_of_folder(x, root) for x in set().union(*self._by_stem.values())}
         self._present_splits = set(self._splits.values())
         self._folders_named: dict[str, list[Path]] = defaultdict(list)
@@ -80,13 +89,20 @@ class Finder:
 
     @classmethod
     def of_images(
-        cls, reading: Reading, root: Path, stems: Iterable[str], files: Iterable[Path] | None = None
+        cls,
+        reading: Reading,
+        root: Path,
+        stems: Iterable[str],
+        files: Iterable[Path] | None = None,
+        key: NameKey = name_key,
     ) -> "Finder":
         """The images below `root` or, if none of `stems` is there, the nearest ones around it."""
-        wanted = set(map(name_key, stems))
+        wanted = set(map(key, stems))
+        if not wanted:
+            return cls([], root)
         below = dataset_files(root) if files is None else files
         for level, found in enumerate(itertools.chain([below], _around(root))):
-            finder = cls((path for path in found if path.suffix.lower() in SUFFIXES), root)
+            finder = cls((path for path in found if path.suffix.lower() in SUFFIXES), root, key)
             if known := sorted(wanted & finder._by_stem.keys()):
                 folder = min(finder._by_stem[known[0]])
                 is_usual_place = PREFERENCE.get(folder.name.lower()) or split_of_folder(folder, root)
@@ -97,11 +113,11 @@ class Finder:
         return cls([], root)
 
     def __contains__(self, stem: str) -> bool:
-        return name_key(stem) in self._by_stem
+        return self._key(stem) in self._by_stem
 
     def find(self, stem: str, near: Near, split: str | None = None, name: str = "") -> Path:
         """`split` is the reference's, and `name` the whole file name that it gives."""
-        namesakes = self._by_stem.get(name_key(stem), {})
+        namesakes = self._by_stem.get(self._key(stem), {})
         folders = self._likely(namesakes, near)
         if split and split in self._present_splits:  # then another split's image is another image
             folders = [folder for folder in folders if self._splits[folder] in (split, None)]
@@ -150,7 +166,8 @@ class Finder:
         folders = written.parts[:-1]
         # A path that names folders speaks for itself: a val list may well point into train/.
         split = named_split(*folders[-2:]) if folders else split
-        return self.find(written.stem, (*base.parts, *hints, *folders), split, written.name)
+        stem = written.name if written.name in self and written.suffix.lower() not in SUFFIXES else written.stem
+        return self.find(stem, (*base.parts, *hints, *folders), split, written.name)
 
     def unused(self) -> list[tuple[Path, str | None]]:
         """The files that nothing asked for, in the folders where others were found, with their splits."""

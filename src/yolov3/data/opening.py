@@ -44,11 +44,16 @@ def open_dataset(
 
 
 def open_quickly(
-    data: DatasetLike, unlabelled: UnlabelledRule = "auto", *, classes: Classes = None, rename: Rename = None
+    data: DatasetLike,
+    unlabelled: UnlabelledRule = "auto",
+    *,
+    names: Names = None,
+    classes: Classes = None,
+    rename: Rename = None,
 ) -> Dataset:
     """For work that does not mind which images are held out. The automatic split goes by names, and decodes none."""
     options = DatasetOptions(unlabelled=unlabelled, classes=classes, rename=rename)
-    return _open(data, None, options, need_images=True, compares_images=False)
+    return _open(data, names, options, need_images=True, compares_images=False)
 
 
 def open_with_name_split(data: DatasetLike, *, classes: Classes = None, rename: Rename = None) -> Dataset:

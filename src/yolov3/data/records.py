@@ -47,6 +47,7 @@ class Record:
     categories: Mapping[int, str] = field(default_factory=dict)
     is_relative: bool = False  # the boxes are fractions of the image, not pixels
     written: str = ""  # the image's path, as a file about many images gives it
+    is_model_labelled: bool = False  # as `yolov3 label` marked it
 
     @property
     def is_unlabelled(self) -> bool:

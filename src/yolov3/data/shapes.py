@@ -26,3 +26,13 @@ def rotated_bounds(box: Corners, radians: float) -> Corners:
     cos = round(abs(math.cos(radians)), 12)
     sin = round(abs(math.sin(radians)), 12)
     return centred((left + right) / 2, (top + bottom) / 2, width * cos + height * sin, width * sin + height * cos)
+
+
+def ellipse_bounds(x: float, y: float, x_radius: float, y_radius: float, radians: float) -> Corners:
+    cos = math.cos(radians)
+    sin = math.sin(radians)
+    return centred(x, y, 2 * math.hypot(x_radius * cos, y_radius * sin), 2 * math.hypot(x_radius * sin, y_radius * cos))
+
+
+def union(first: Corners, second: Corners) -> Corners:
+    return bounds([first[:2], first[2:], second[:2], second[2:]])

@@ -11,11 +11,17 @@ from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.readers.box_lists import read_box_lists
 from yolov3.data.readers.claims import settle_claims
 from yolov3.data.readers.coco import read_coco
+from yolov3.data.readers.createml import read_createml
+from yolov3.data.readers.cvat import read_cvat
+from yolov3.data.readers.kitti import read_kitti
+from yolov3.data.readers.label_studio import read_label_studio
 from yolov3.data.readers.labelme import read_labelme
 from yolov3.data.readers.leftovers import report_leftovers
 from yolov3.data.readers.merging import merge
 from yolov3.data.readers.names import settle_names
+from yolov3.data.readers.open_images import read_open_images
 from yolov3.data.readers.signs import INDEX_SUFFIXES, LINE_WITH_BOXES, TEXT_SUFFIXES, is_readable, kind_of, start_of
+from yolov3.data.readers.tensorflow_csv import read_tensorflow_csv
 from yolov3.data.readers.voc import read_voc
 from yolov3.data.readers.yolo import parallel_folders, read_detect_output
 from yolov3.data.readers.yolo_index import read_image_lists, read_index, read_yolo_folder
@@ -29,7 +35,16 @@ from yolov3.utils.files import walk_files
 MAX_SNIFFED = 200  # files of each suffix, shallowest first
 # The layouts that a single file gives away, with its suffixes. Earlier ones win a tie.
 MARKED_LAYOUTS = {"index": INDEX_SUFFIXES, "voc": (".xml",), "labelme": (".json",), "coco": (".json",)}
-READABLE = "Pascal VOC, COCO, YOLO, LabelMe and bubbliiiing's lists"
+# These are read where there is none of those, since they are often made from one and left beside it.
+OTHER_LAYOUTS = {
+    "cvat": (".xml", read_cvat),
+    "label-studio": (".json", read_label_studio),
+    "createml": (".json", read_createml),
+    "open-images": (".csv", read_open_images),
+    "tensorflow-csv": (".csv", read_tensorflow_csv),
+    "kitti": (".txt", read_kitti),
+}
+READABLE = "Pascal VOC, COCO, YOLO, LabelMe, CVAT, Label Studio, CreateML, KITTI, and TensorFlow's and Open Images' CSV"
 
 
 def read_layout(path: Path, need_images: bool, names: Names) -> Reading:
@@ -109,6 +124,11 @@ class _Folder:
                 reading = _read_lists(self.root, self._lists())
             case "yolo":
                 reading = read_yolo_folder(self.root, self._files)
+            case str(layout):
+                paths = list(self._all_of(layout))
+                _, read = OTHER_LAYOUTS[layout]
+                reading = read(self.root, paths, self._files)
+                reading.consulted.update(paths)
             case _:
                 raise self._refusal()
         settle_claims(reading)
@@ -142,8 +162,13 @@ class _Folder:
         shallowest = min(evidence, key=lambda layout: len(evidence[layout].parts), default=None)
         if shallowest in MARKED_LAYOUTS:
             return shallowest
-        has_rows = any(self._kind_of(path) == "yolo" for path in plain) or bool(parallel_folders(self.root))
+        has_rows = any(self._kind_of(path) == "yolo" for path in plain)
         lists = self._lists()
+        if not has_rows and not _have_boxes(lists):
+            others = {layout: path for layout in OTHER_LAYOUTS if (path := next(self._all_of(layout), None))}
+            if others:
+                return min(others, key=lambda layout: len(others[layout].parts))
+        has_rows |= bool(parallel_folders(self.root))
         if lists and not (has_rows and all(named_split(path.stem) == "test" for path in lists)):
             return "list"
         return "yolo" if has_rows else None
@@ -152,6 +177,10 @@ class _Folder:
         candidates = [path for suffix in MARKED_LAYOUTS[layout] for path in self._by_suffix[suffix][:MAX_SNIFFED]]
         candidates.sort(key=lambda path: len(path.parts))
         return (path for path in candidates if self._kind_of(path) == layout)
+
+    def _all_of(self, layout: str) -> Iterator[Path]:
+        suffix, _ = OTHER_LAYOUTS[layout]
+        return (path for path in self._by_suffix[suffix] if self._kind_of(path) == layout)
 
     def _lists(self) -> list[Path]:
         named = [x for x in self._by_suffix[".txt"] if named_split(x.stem) or re.search("trainval|annotations", x.stem)]
@@ -200,17 +229,23 @@ def _read_file(path: Path, need_images: bool) -> Reading:
         return read_index(path)
     if kind and not is_readable(kind):
         raise _unreadable(path, kind)
+    if kind in OTHER_LAYOUTS and kind != "kitti":
+        _, read = OTHER_LAYOUTS[kind]
+        return read(path.parent, [path], None)
     if suffix == ".json" and kind != "labelme":
         return read_coco(path.parent, [path], need_images)
     if kind == "list":  # 2007_train.txt brings 2007_val.txt with it
         siblings = [path.with_name(re.sub("(?i)train(val)?", word, path.name)) for word in ("val", "valid", "test")]
         lists = [path, *(sibling for sibling in siblings if kind_of(sibling) == "list")]
         return _read_lists(path.parent, list(dict.fromkeys(lists)))
-    raise DatasetError(f"{path} is not the index of a dataset; give its folder, data.yaml, .data, COCO JSON or list")
+    raise DatasetError(f"{path} is not the index of a dataset; give its folder, or a file about many images")
+
+
+def _have_boxes(lists: list[Path]) -> bool:
+    return any(LINE_WITH_BOXES.search(start_of(path)) for path in lists)
 
 
 def _read_lists(root: Path, lists: list[Path]) -> Reading:
-    has_boxes = any(LINE_WITH_BOXES.search(start_of(path)) for path in lists)
-    reading = read_box_lists(root, lists) if has_boxes else read_image_lists(root, lists)
+    reading = read_box_lists(root, lists) if _have_boxes(lists) else read_image_lists(root, lists)
     reading.consulted.update(lists)
     return reading

@@ -1,8 +1,12 @@
-"""Labels whose own image is missing may have found a namesake. Only the image's rightful labels keep it."""
+"""Which labels an image keeps, if several claim it.
 
-from collections import defaultdict
+A person's replace a model's. Labels whose own image is missing may have found a namesake, and give way to its own.
+"""
+
+from collections import Counter, defaultdict
 from pathlib import Path
 
+from yolov3.data.dataset import Severity
 from yolov3.data.locating import closeness, written_path
 from yolov3.data.records import Reading, Record
 
@@ -13,11 +17,22 @@ def settle_claims(reading: Reading) -> None:
         claims[record.image].append(record)
     reading.records = []
     for image, records in claims.items():
-        if len(records) > 1 and reading.format in ("voc", "labelme"):
+        if any(not record.is_model_labelled and not record.is_unlabelled for record in records):
+            records = [record for record in records if not record.is_model_labelled]
+        if len(records) > 1 and reading.format in ("voc", "labelme", "kitti"):
             records = _nearest_label_file(reading, image, records)
-        elif len(records) > 1 and reading.format in ("coco", "list"):
+        elif len(records) > 1 and all(record.written for record in records):
             records = _truest_paths(reading, image, records)
         reading.records += records
+    _report_model_labels(reading)
+
+
+def _report_model_labels(reading: Reading) -> None:
+    """Beside a person's labels, they are easily taken for checked ones."""
+    counts = Counter(record.file for record in reading.records if record.is_model_labelled)
+    severity: Severity = "warning" if counts.total() < len(reading.records) else "note"
+    for file, count in counts.items():
+        reading.report(severity, file, f"{count:,} images have only these labels, which a model made; check them")
 
 
 def _nearest_label_file(reading: Reading, image: Path, records: list[Record]) -> list[Record]:
@@ -35,7 +50,7 @@ def _nearest_label_file(reading: Reading, image: Path, records: list[Record]) ->
 def _truest_paths(reading: Reading, image: Path, records: list[Record]) -> list[Record]:
     def agrees(record: Record) -> bool:
         written = written_path(record.written)
-        return written.name == image.name and written.parent.name in ("", image.parent.name)
+        return written.name in (image.name, image.stem) and written.parent.name in ("", image.parent.name)
 
     owner = next(filter(agrees, records), None)
     kept = []

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from yolov3.data.dataset import ORDINARY
+from yolov3.data.dataset import MODEL_MARK, ORDINARY
 from yolov3.data.locating import Finder, written_path
 from yolov3.data.records import (
     Box,
@@ -129,6 +129,8 @@ def _read_document(reading: Reading, path: Path, content: Any, finder: Finder | 
         reading.report("note", path, message)
     if are_fractions(box for record in records for box in record.boxes):
         reading.report("blocking", path, "its boxes are fractions of the image, but COCO's are pixels; export it again")
+    for record in records:
+        record.is_model_labelled = MODEL_MARK in str(content.get("info"))
     reading.records += records
 
 

@@ -18,7 +18,7 @@ from yolov3.data.records import (
     read_json,
     recorded_size,
 )
-from yolov3.data.shapes import Corners, bounds, centred
+from yolov3.data.shapes import Corners, bounds, centred, union
 from yolov3.data.splits import split_of_folder
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip", "polyline")
@@ -52,7 +52,7 @@ def _record(reading: Reading, path: Path, content: dict[str, Any], finder: Finde
         if box:
             # The visible parts of an object that something hides share a label and a group.
             key = place if shape.get("group_id") in (None, "") else (box.label, str(shape["group_id"]))
-            objects[key] = _joined(objects[key], box) if key in objects else box
+            objects[key] = objects[key]._replace(xyxy=union(objects[key].xyxy, box.xyxy)) if key in objects else box
     if are_fractions(objects.values()):
         raise LabelError("its points are fractions of the image, but LabelMe's are pixels; export it again")
     size = recorded_size(content.get("imageWidth"), content.get("imageHeight"))
@@ -81,8 +81,3 @@ def _corners(shape_type: str, points: list[tuple[float, float]], where: str) -> 
     if len(points) < 3 and shape_type not in FROM_TWO_CORNERS:
         raise LabelError(f"{where} is of the unknown type {shape_type}, and its points outline nothing; draw a box")
     return bounds(points)
-
-
-def _joined(first: Box, second: Box) -> Box:
-    corners = [*first.xyxy, *second.xyxy]
-    return first._replace(xyxy=bounds(zip(corners[::2], corners[1::2])))

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from yolov3.data.readers.tables import find_header
 from yolov3.media.images import SUFFIXES
 
 START_BYTES = 1 << 16
@@ -15,17 +16,35 @@ LINE_WITH_BOXES = re.compile(END_OF_PATH.pattern + r"\s+[-\d.]+(,\s*[-\d.]+){4}"
 NUMBER = r"-?[\d.]+(e[-+]?\d+)?"
 SPLIT_ENTRY = r"""(?im)(^|[{,])[ \t]*["']?(train(ing)?|val(id\w*)?|test(ing)?)["']?[ \t]*[:=]\s*"""
 
+OPEN_IMAGES_COLUMNS = {
+    "image": ("imageid",),
+    "class": ("labelname",),
+    **{corner: (corner,) for corner in ("xmin", "ymin", "xmax", "ymax")},
+}
+TENSORFLOW_COLUMNS = {
+    "image": ("filename", "imagename", "imagepath", "image", "file", "filepath", "path", "imageid"),
+    "class": ("class", "classname", "label", "labels", "category", "name"),
+    "xmin": ("xmin", "x1"),
+    "ymin": ("ymin", "y1"),
+    "xmax": ("xmax", "x2"),
+    "ymax": ("ymax", "y2"),
+}
+
 # The first pattern that matches counts. Those whose names start with a capital are known, but cannot be read.
 SIGNS = {
     ".xml": {
         "voc": r"(?i)<annotation[\s>/]",
-        "CVAT XML": r"<annotations[\s>]",
-        "Unknown XML": r"(?i)<(bndbox|xmin|box|object)[\s>]",
+        "cvat": r"<annotations[\s>][\s\S]*?<(version|meta|image|track)[\s>]",
+        "Unknown XML": r"(?i)<(annotations|bndbox|xmin|box|object)[\s>]",
     },
     ".json": {
         "labelme": r'"shapes"\s*:',
-        "Label Studio JSON": r'"(rectangle|polygon)labels"\s*:|"original_width"\s*:',
-        "CreateML JSON": r'\A\s*\[[\s\S]*?"coordinates"\s*:\s*\{',
+        "label-studio": r'"(rectangle|polygon|ellipse)labels"\s*:'
+        r'|\A(?=[\s\S]*?"data"\s*:\s*\{)(?=[\s\S]*?"(result|drafts|total_annotations)"\s*:)'
+        r'(?=[\s\S]*?"(annotations|completions|predictions)"\s*:\s*\[)'
+        r'|\A\s*\[[\s\S]*?"(original_width|annotation_id)"\s*:',
+        "createml": r'\A\s*\[(?=[\s\S]*?"image(filename)?"\s*:\s*")'
+        r'(?=[\s\S]*?("coordinates"\s*:\s*\{|"annotations?"\s*:\s*\[\s*\]))',
         "VIA JSON": r'"shape_attributes"\s*:',
         "Supervisely JSON": r'"classTitle"\s*:',
         "Datumaro JSON": r'"label_id"\s*:',
@@ -36,11 +55,11 @@ SIGNS = {
     ".txt": {
         "VisDrone": r"\A\s*(-?\d+,){7}\d+,?[ \t\r]*(\n|\Z)",
         "MOT": rf"\A\s*\d+,-?\d+(,{NUMBER}){{7,8}}[ \t\r]*(\n|\Z)",
-        "KITTI": rf"\A\s*[A-Za-z]\S*( +{NUMBER}){{14}}",
+        "kitti": rf"(?i)\A\s*[a-z][^\s:]*( [a-z]\S*){{0,5}}([ \t]+{NUMBER}){{14}}",
         "DOTA": rf"(?m)^({NUMBER} +){{8}}[A-Za-z]",
         "yolo": r"(?m)^[ \t]*\d+(\.0*)?(e\+00)?([ \t,;]+[-+.\deE]+){3}|\A\S+( 0?\.\d+){4}",
     },
-    ".csv": {"CSV": r"(?i)\A.*(x_?min|bbox|\bx1\b)"},
+    ".csv": {"Unknown CSV": r"(?i)\A(?!.*(score|confidence)).*(x_?min|bbox|\bx1\b)"},
     **{
         suffix: {"index": SPLIT_ENTRY + r"(?!\s|true\b|false\b|0?\.\d|\w+:\s)|^\w+: *\S+\.txt\s*$"}
         for suffix in INDEX_SUFFIXES
@@ -49,11 +68,13 @@ SIGNS = {
 
 
 def kind_of(path: Path) -> str | None:
-    """A layout that can be read (index, voc, labelme, coco, yolo or list), the name of one that cannot, or None."""
+    """A layout that can be read, in lower case; the name of one that cannot; or None."""
     suffix = path.suffix.lower()
     text = start_of(path) if suffix in SIGNS else ""
     if suffix == ".txt" and _is_list(text):
         return "list"
+    if suffix == ".csv" and (layout := _table_layout(text.split("\n"))):
+        return layout
     kind = next((kind for kind, pattern in SIGNS.get(suffix, {}).items() if re.search(pattern, text)), None)
     if suffix == ".json" and not kind and len(text) > START_BYTES // 4:  # its images may come after what was read
         return "coco" if re.match(r'\s*\{[\s\S]*?"(categories|licenses)"\s*:\s*\[', text) else None
@@ -67,8 +88,18 @@ def is_readable(kind: str) -> bool:
 def start_of(path: Path) -> str:
     """Enough of a file to recognise it by, even in an encoding that its reader will then refuse by name."""
     with suppress(OSError), path.open("rb") as file:
-        return file.read(START_BYTES).decode("ascii", "ignore").replace("\0", "").replace("\r", "\n")
+        return (
+            file.read(START_BYTES).decode("ascii", "ignore").replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+        )
     return ""
+
+
+def _table_layout(lines: list[str]) -> str | None:
+    """A table with scores holds a detector's results, and not labels."""
+    if header := find_header(lines, OPEN_IMAGES_COLUMNS):
+        return None if "score" in header.titles else "open-images"
+    header = find_header(lines, TENSORFLOW_COLUMNS)
+    return "tensorflow-csv" if header and {"score", "confidence", "conf"}.isdisjoint(header.titles) else None
 
 
 def _is_list(text: str) -> bool:

@@ -2,18 +2,15 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
-
-from lxml import etree
 
 from yolov3.data.dataset import CROWD
 from yolov3.data.locating import Finder, label_stems
 from yolov3.data.readers.voc_image_sets import ImageSets
+from yolov3.data.readers.xml_files import Element, XmlParser
 from yolov3.data.records import (
     IGNORE_FLAGS,
     Box,
@@ -28,11 +25,6 @@ from yolov3.data.records import (
 )
 from yolov3.data.shapes import Corners, centred, rotated_bounds
 from yolov3.data.splits import split_of_folder
-from yolov3.utils.files import read_bytes
-
-# What comes before a declaration makes XML invalid. So does .NET's habit of declaring UTF-16 in a UTF-8 file.
-FAULTY_START = re.compile(rb"(?i)\A(\xef\xbb\xbf)?(\s*<\?xml[^>]*utf-16[^>]*>|\s+(?=<\?xml|\Z))")
-Element = Any
 
 
 def read_voc(root: Path, files: Sequence[Path]) -> Reading:
@@ -40,7 +32,7 @@ def read_voc(root: Path, files: Sequence[Path]) -> Reading:
     annotations = [path for path in files if path.suffix.lower() == ".xml"]
     finder = Finder.of_images(reading, root, label_stems(annotations), files)
     image_sets = ImageSets(root, files, annotations)
-    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    parser = XmlParser()
     unlisted = []
     for folder, paths in itertools.groupby(annotations, lambda path: path.parent):
         own_split = split_of_folder(folder, root)
@@ -65,8 +57,10 @@ def read_voc(root: Path, files: Sequence[Path]) -> Reading:
     return reading
 
 
-def _read_annotation(reading: Reading, path: Path, parser: Any, finder: Finder, split: str | None) -> Record | None:
-    tree = _parse(path, parser)
+def _read_annotation(
+    reading: Reading, path: Path, parser: XmlParser, finder: Finder, split: str | None
+) -> Record | None:
+    tree = parser.parse(path)
     if _bare(tree.tag) != "annotation":
         if path.stem in finder:
             raise LabelError(f"it starts with <{tree.tag}>, where Pascal VOC has <annotation>; export it as VOC")
@@ -80,20 +74,6 @@ def _read_annotation(reading: Reading, path: Path, parser: Any, finder: Finder, 
         raise LabelError("its boxes are fractions of the image, but VOC's are pixels; export it again")
     size = _children(children["size"]) if "size" in children else {}
     return Record(path, image, boxes, split, recorded_size(_text(size, "width"), _text(size, "height")))
-
-
-def _parse(path: Path, parser: Any) -> Element:
-    try:
-        tree = etree.fromstring(FAULTY_START.sub(b"", read_bytes(path)) or b"<annotation/>", parser)
-    except etree.XMLSyntaxError as error:
-        if error.code == etree.ErrorTypes.ERR_INVALID_ENCODING:
-            raise LabelError("not UTF-8 text, or not what it declares; save the file as UTF-8", error.lineno) from None
-        cause = re.sub(r",? line \d+.*", "", error.msg, flags=re.DOTALL).strip()
-        raise LabelError(f"not valid XML ({cause}); mend it or label it again", error.lineno) from None
-    doctype = tree.getroottree().docinfo.internalDTD
-    if doctype is not None and doctype.entities():  # a few lines of them can expand to gigabytes
-        raise LabelError("it declares XML entities, which labels have no use for; remove the DOCTYPE")
-    return tree
 
 
 @lru_cache(maxsize=256)

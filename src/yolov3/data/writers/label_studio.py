@@ -7,7 +7,18 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement
 
 from yolov3.data.dataset import KIND_FLAGS
-from yolov3.data.writers.base import Entry, Files, Labelling, Splits, Writer, WrittenBox, boxes_of, printable, xml_text
+from yolov3.data.writers.base import (
+    Entry,
+    Files,
+    Labelling,
+    Splits,
+    Writer,
+    WrittenBox,
+    boxes_of,
+    names_file,
+    printable,
+    xml_text,
+)
 from yolov3.ops.size import Size
 
 LOCAL_FILES = "/data/local-files/?d="  # then a path from LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT
@@ -49,8 +60,9 @@ def _region(region_id: str, box: WrittenBox, size: Size, labelling: Labelling) -
     return region
 
 
-def index_files(_: Splits, labelling: Labelling) -> Files:
+def index_files(splits: Splits, labelling: Labelling) -> Files:
     """The project's labelling interface, without which it shows no box."""
+    yield from names_file(splits, labelling)
     view = Element("View")
     SubElement(view, "Image", name=IMAGE, value=f"${IMAGE}", zoom="true")
     control = SubElement(view, "RectangleLabels", name=LABEL, toName=IMAGE)

@@ -1,0 +1,44 @@
+"""The CSV of TensorFlow's Object Detection API: filename, width, height, class, xmin, ymin, xmax, ymax."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolov3.data.readers.documents import DocumentImages, Files
+from yolov3.data.readers.signs import TENSORFLOW_COLUMNS
+from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key
+from yolov3.data.readers.tables import Row, Table
+from yolov3.data.records import LabelError, Reading, Record, are_fractions, recorded_size
+
+OPTIONAL_COLUMNS = {
+    "width": ("imagewidth", "width"),
+    "height": ("imageheight", "height"),
+    "subset": ("split", "subset", "set"),
+    **FLAG_COLUMNS,
+}
+
+
+def read_tensorflow_csv(root: Path, paths: Sequence[Path], files: Files) -> Reading:
+    reading = Reading("tensorflow-csv")
+    tables = [Table(path, TENSORFLOW_COLUMNS, OPTIONAL_COLUMNS) for path in paths]
+    rows = {table: rows_by_image(table, table.rows()) for table in tables}
+    images = DocumentImages(reading, root, files, (name for names in rows.values() for name in names), spreadsheet_key)
+    for table, by_image in rows.items():
+        records = []
+        for name, own in by_image.items():
+            with reading.skipping(table.path, own[0].line):
+                image, split = images.find(table.path, name, own[0].cells.get("subset", ""))
+                boxes = row_boxes(table, own)
+                records.append(Record(table.path, image, boxes, split, _size(table, own[0]), written=name))
+        is_relative = are_fractions(box for record in records for box in record.boxes)  # as in TensorFlow's records
+        for record in records:
+            record.is_relative = is_relative
+        reading.records += records
+    images.add_unlisted_as_unlabelled()
+    return reading
+
+
+def _size(table: Table, row: Row) -> tuple[float, float]:
+    try:
+        return recorded_size(table.number(row, "width"), table.number(row, "height"))
+    except LabelError:
+        return 0, 0
