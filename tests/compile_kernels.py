@@ -22,9 +22,9 @@ from triton.backends.compiler import GPUTarget
 from yolov3 import load_model
 from yolov3.backends.torch.fused import conv_kernels, selection_kernels
 from yolov3.backends.torch.fused.backend import FusedBackend
-from yolov3.backends.torch.fused.convolution import Convolution, aligned
+from yolov3.backends.torch.fused.convolution import RAMPS, Convolution, aligned
 from yolov3.backends.torch.fused.selection import DeviceSelector, pack_rule
-from yolov3.model.graph import Conv
+from yolov3.model.graph import Activation, Conv
 from yolov3.ops.candidates import HeadLayout, Thresholds
 from yolov3.ops.decoding import HeadKind
 
@@ -40,10 +40,7 @@ OTHER_LAYERS = [
     (Conv(16, 7, 1, 6, 16, dilation=2), 16, False),
     (Conv(16, 1, 1, 0), 3, False),
     (Conv(16, 3, 1, 2, dilation=2), 16, False),
-    *(
-        (Conv(32, activation=curve), 16, False)
-        for curve in ("logistic", "tanh", "swish", "mish", "hard_swish", "hard_mish")
-    ),
+    *((Conv(32, activation=curve), 16, False) for curve in get_args(Activation) if curve not in RAMPS),
 ]
 NETWORKS = ["yolov3", "yolov3-spp", "yolov3-tiny", "yolov3-mobile", "darknet53", ROOT / "tests/stored/small.cfg"]
 

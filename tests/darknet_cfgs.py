@@ -36,7 +36,7 @@ CFGS = {
     "hard": [
         *(STEM, conv(8, 3, activation="hard_swish", groups=8), SQUEEZE, conv(8, activation="hard_sigmoid")),
         *(section("scale_channels", from_=-4), conv(8, activation="hard_mish"), section("reorg3d", stride=2)),
-        *(conv(1, activation="relu6"), section("scale_channels", from_=-2, scale_wh=1, activation="leaky")),
+        *(conv(1, activation="logistic"), section("scale_channels", from_=-2, scale_wh=1, activation="relu6")),
         head("Gaussian_yolo", values=9, scale_x_y=1.1, nms_kind="diounms", beta_nms=0.8),
     ],
     "weighted": [
