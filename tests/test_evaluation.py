@@ -15,7 +15,7 @@ from yolov3 import Detector, Yolov3Error, evaluate, load_model, save_model
 from yolov3.backends.native import Engine
 from yolov3.detection.pipeline import Pipeline
 from yolov3.evaluation.coco import FIGURES
-from yolov3.evaluation.report import NOTHING, confusion
+from yolov3.evaluation.plots import NOTHING, confusion
 from yolov3.evaluation.voc import Curve
 
 

@@ -11,6 +11,7 @@ from yolov3.evaluation.predictions import Predictions
 from yolov3.ops.boxes import xyxy_to_xywh
 
 MAX_BOXES = 100
+SIZES = ("small", "medium", "large")  # areas under 32², under 96² and from 96² pixels up
 FIGURES = (
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
@@ -19,7 +20,13 @@ FIGURES = (
 
 class CocoScores(NamedTuple):
     figures: dict[str, float | None]  # COCO's own; None where no object is of that size
-    class_ap: np.ndarray  # [IoU threshold, class]
+    class_ap: np.ndarray  # [IoU threshold, class, size], of any size and then of SIZES; negative without objects
+
+    def of_class(self, index: int) -> dict[str, float | None]:
+        by_iou = self.class_ap[:, index, 0].tolist()
+        by_size = self.class_ap[:, index, 1:].mean(0).tolist()
+        figures = {"ap": sum(by_iou) / len(by_iou), "ap50": by_iou[0], "ap75": by_iou[5]}
+        return figures | {f"ap_{size}": ap if ap >= 0 else None for size, ap in zip(SIZES, by_size)}
 
 
 def coco_scores(predictions: Predictions, classes: int, lifts_cap: bool) -> CocoScores:
@@ -40,7 +47,7 @@ def coco_scores(predictions: Predictions, classes: int, lifts_cap: bool) -> Coco
     figures = {name: float(value) if value >= 0 else None for name, value in zip(FIGURES, evaluation.stats)}
     if lifts_cap and max(counts) > MAX_BOXES:
         evaluation = _evaluated(ground_truth, results, max(counts))
-    return CocoScores(figures, evaluation.eval["precision"][:, :, :, 0, -1].mean(1))
+    return CocoScores(figures, evaluation.eval["precision"][..., -1].mean(1))
 
 
 def _ground_truth(samples: Sequence[Sample], classes: int) -> COCO:

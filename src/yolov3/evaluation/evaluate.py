@@ -1,151 +1,255 @@
-"""Score a model or a results file on a dataset."""
+"""Score a model, several models or a results file on a dataset."""
 
 import logging
+import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
-
-import numpy as np
+from typing import Any, Unpack, overload
 
 from yolov3 import bundled
-from yolov3.data.dataset import Dataset, Sample
-from yolov3.data.opening import DatasetLike, open_dataset, open_quickly
+from yolov3.data.dataset import Dataset
+from yolov3.data.opening import DatasetLike
 from yolov3.detection.detector import Detector
-from yolov3.detection.request import LEAST_DEFAULT_MAX_DET, class_ids, make_request
-from yolov3.errors import DatasetError, Yolov3Error
-from yolov3.evaluation.predictions import Predictions, match_classes, predict
+from yolov3.detection.request import LEAST_DEFAULT_MAX_DET, make_request
+from yolov3.errors import DatasetError, Yolov3Error, listed
+from yolov3.evaluation.comparison import Comparison
+from yolov3.evaluation.predictions import Predictions, known_classes, match_classes, only_classes, predict
+from yolov3.evaluation.result import Evaluation
 from yolov3.evaluation.results_file import read_results, write_results
-from yolov3.evaluation.scoring import Evaluation, most_objects, score
-from yolov3.formats import ModelLike
+from yolov3.evaluation.scored_split import ScoredSplit, choose_split, open_for_scoring
+from yolov3.evaluation.scoring import most_objects, score
+from yolov3.evaluation.speed import milliseconds_per_image
+from yolov3.formats import SELF_DESCRIBING, ModelLike
+from yolov3.formats.official import RELEASES
 from yolov3.model.model import Model
 from yolov3.options.declaration import checked, only, select
 from yolov3.options.detection import DetectOptions, LoadOptions
 from yolov3.options.evaluation import EvalOptions
 from yolov3.utils.files import PathLike, create_unused
+from yolov3.utils.notebook import in_notebook
 from yolov3.utils.process_group import SINGLE_PROCESS, ProcessGroup
 from yolov3.utils.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 BOXES_PER_OBJECT = 3  # that the default max_det leaves room for, in the most crowded image
+SIDE_FILES = ("cfg", "names", "anchors")
+Scorable = ModelLike | Detector
+
+
+@overload
+def evaluate(
+    data: DatasetLike,
+    model: Scorable | None = None,
+    *,
+    out: PathLike | None = None,
+    progress: bool | None = None,
+    group: ProcessGroup = SINGLE_PROCESS,
+    **given: Unpack[EvalOptions],
+) -> Evaluation: ...
+
+
+@overload
+def evaluate(
+    data: DatasetLike,
+    model: list[Any] | tuple[Scorable, ...],
+    *,
+    out: PathLike | None = None,
+    progress: bool | None = None,
+    group: ProcessGroup = SINGLE_PROCESS,
+    **given: Unpack[EvalOptions],
+) -> Comparison: ...
 
 
 @checked
 def evaluate(
     data: DatasetLike,
-    model: ModelLike | Detector | None = None,
+    model: Scorable | list[Any] | tuple[Scorable, ...] | None = None,
     *,
     out: PathLike | None = None,
-    progress: bool = False,
+    progress: bool | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
     **given: Unpack[EvalOptions],
-) -> Evaluation:
+) -> Evaluation | Comparison:
     """Score `model`, or the COCO results file `results`, on a split of `data`: by default val, or test without one.
 
-    `out` is a folder for the report. The processes of a `group` each detect in a part of the images, and all get the
-    scores.
+    A list of datasets is joined by class name, and a list of models gives a `Comparison`. `out` is a folder for the
+    report. `progress` shows a bar, by default only in a notebook. The processes of a `group` each detect in a part of
+    the images, and all get the scores.
     """
-    options = select(EvalOptions, given)
-    results = options["results"]
-    if model is not None and results is not None:
-        raise Yolov3Error("give either a model or a results file to score")
-    if isinstance(model, Detector) and (settled := only(LoadOptions, given)):
-        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(settled)} when you make it")
-    dataset = open_for_scoring(data, given)
-    dataset.report_problems()
-    split = options["split"] or _default_split(dataset, has_results=results is not None)
-    samples = dataset.split(split)
-    if (chosen := class_ids(options["classes"], dataset.names)) is not None:
-        samples = [_with_only(sample, chosen) for sample in samples]
-    if all(sample.labels.ignored.all() for sample in samples):
-        raise DatasetError(f"the {split} split has no boxes of those classes")
-
-    protocol: dict[str, Any] = {"data": str(dataset.path), "split": split}
-    if results is not None:
-        predictions = read_results(Path(results), dataset, samples)
-        protocol["results"] = str(results)
+    _refuse_conflicts(model, given)
+    split = choose_split(open_for_scoring(data, given), given)
+    evaluator = Evaluator(split, given, in_notebook() if progress is None else progress, group)
+    result: Evaluation | Comparison
+    if isinstance(model, list | tuple):
+        result = evaluator.compare(model)
+    elif results := given.get("results"):
+        result = evaluator.score_results(Path(results))
     else:
-        if not isinstance(model, Model | Detector):
-            protocol["model"] = str(model or bundled.MODEL_NAME)
-        detector = model if isinstance(model, Detector) else Detector(model, **only(LoadOptions, given))
-        predictions, settings = _detect(detector, dataset, samples, given, progress, group)
-        protocol |= settings
-    if all(sample.labels.ignored.all() for sample in predictions):
-        raise DatasetError("none of the labelled images could be read")
-
-    scores = score(predictions, dataset.names, protocol.get("conf", 0))
-    skipped = len(samples) - len(predictions) + sum(problem.severity == "skipped" for problem in dataset.problems)
-    scores.figures.update(skipped=skipped, protocol=protocol)
+        result = evaluator.score_model(model)
     if out is not None:
-        save_evaluation(scores, dataset, Path(out))
-    return scores
+        save_evaluation(result, split.dataset, Path(out))
+    return result
 
 
-def open_for_scoring(data: DatasetLike, given: EvalOptions) -> Dataset:
-    """A results file is scored without the images, unless on a part of the automatic split, which depends on them."""
-    options = select(EvalOptions, given)
-    unlabelled = options["unlabelled"]
-    if options["split"] == "all" and options["results"] is None:
-        return open_quickly(data, unlabelled)
-    dataset = open_dataset(data, unlabelled=unlabelled, need_images=options["results"] is None)
-    if options["results"] is not None and dataset.is_split_seeded and options["split"] not in (None, "all"):
-        with_images = open_dataset(data, unlabelled=unlabelled)
-        return with_images if with_images.splits else dataset
-    return dataset
+def save_evaluation(result: Evaluation | Comparison, dataset: Dataset, folder: Path) -> None:
+    """A comparison has its own report, and a folder for each model's."""
+    from yolov3.evaluation.comparison_report import write_comparison_report  # Matplotlib takes half a second to import
+    from yolov3.evaluation.report import write_report
+
+    def save(scores: Evaluation, folder: Path) -> Path:
+        write_results(create_unused(folder / "coco-results.json"), dataset, scores.predictions)
+        return write_report(scores, folder)
+
+    if isinstance(result, Evaluation):
+        path = save(result, folder)
+    else:
+        own_reports = [save(scores, folder / f"model-{number}") for number, scores in enumerate(result, 1)]
+        path = write_comparison_report(result, own_reports, folder)
+    log.info("The report is %s", path)
 
 
-def save_evaluation(scores: Evaluation, dataset: Dataset, folder: Path) -> None:
-    from yolov3.evaluation.report import write_report  # Matplotlib takes half a second to import
+class Evaluator:
+    """Scores on one split, with one set of options."""
 
-    write_results(create_unused(folder / "coco-results.json"), dataset, scores.predictions)
-    log.info("The report is %s", write_report(scores, folder))
+    def __init__(self, split: ScoredSplit, given: EvalOptions, progress: bool, group: ProcessGroup) -> None:
+        self._split = split
+        self._dataset = split.dataset
+        self._given = given
+        self._progress = progress
+        self._group = group
+
+    def score_results(self, path: Path) -> Evaluation:
+        predictions = read_results(path, self._dataset, self._split.samples)
+        if self._split.chosen:
+            predictions = only_classes(predictions, self._split.chosen)
+        return self._score(predictions, {"results": str(path)})
+
+    def score_model(self, model: Scorable | None) -> Evaluation:
+        detector = _detector(model, only(LoadOptions, self._given))
+        classes = self._match(detector, self._split.labelled)
+        predictions, settings = self._detect(detector, classes, "Detecting")
+        return self._score(predictions, _identity(model) | settings)
+
+    def compare(self, models: Sequence[Scorable]) -> Comparison:
+        """Each model is scored on the classes that it knows, and again on those that all of them know."""
+        detectors = list(map(_detector, models, _load_options(models, self._given)))
+        known = [self._known_classes(detector, number) for number, detector in enumerate(detectors, 1)]
+        class_maps = list(map(self._match, detectors, known))  # so that no model is refused after another's long run
+        evaluations = []
+        for number, (model, detector, classes, own) in enumerate(zip(models, detectors, class_maps, known), 1):
+            predictions, settings = self._detect(detector, classes, f"Model {number} of {len(models)}")
+            unknown = [self._dataset.names[index] for index in self._split.labelled if index not in own]
+            scores = self._score(
+                only_classes(predictions, own) if unknown else predictions, _identity(model) | settings
+            )
+            if unknown:
+                scores["notes"].append(f"The model has no class {listed(unknown)}, so these figures leave that out.")
+            evaluations.append(scores)
+        self._add_speeds(evaluations, detectors)
+        return Comparison(evaluations, _on_shared_classes(evaluations))
+
+    def _known_classes(self, detector: Detector, number: int) -> list[int]:
+        if known := known_classes(self._dataset, detector.names, self._split.labelled):
+            return known
+        labelled = [self._dataset.names[index] for index in self._split.labelled]
+        raise DatasetError(
+            f"model {number} has none of the classes {listed(labelled)}. It has {listed(detector.names)}. "
+            "Rename the data's classes with --rename"
+        )
+
+    def _match(self, detector: Detector, needed: Sequence[int]) -> dict[int, int]:
+        return match_classes(self._dataset, detector.names, needed, every=self._split.chosen is None)
+
+    def _detect(self, detector: Detector, classes: dict[int, int], task: str) -> tuple[Predictions, dict[str, Any]]:
+        """The predictions, and the settings that made them."""
+        samples = self._split.samples
+        options = only(DetectOptions, self._given)
+        options["conf"] = select(EvalOptions, self._given)["conf"]  # a model's own are for detecting, not for curves
+        options["classes"] = list(classes)
+        if "max_det" not in options and not make_request(detector.model, options).tile:
+            options["max_det"] = max(LEAST_DEFAULT_MAX_DET, BOXES_PER_OBJECT * most_objects(samples))
+        request = make_request(detector.model, options)
+        with progress_bar(task, len(samples), self._progress) as update:
+            predictions, cut_offs = predict(
+                detector, samples, classes, request, lambda: update(advance=self._group.size), self._group
+            )
+        if cut_offs and self._progress:
+            message = "max_det left out boxes in %s images, none of them with a score above %.2g."
+            log.info(message, f"{len(cut_offs):,}", max(cut_offs))
+        return predictions, {
+            "imgsz": str(detector.model.size),
+            "resize": detector.model.resize,
+            "conf": options["conf"],
+            "iou": request.thresholds.iou,
+            "tile": max(request.tile) if request.tile else False,
+            "max_det": options.get("max_det"),
+            "capped_images": len(cut_offs),
+            "labels": "one for each box" if request.thresholds.agnostic else "every class above conf",
+            "backend": detector.backend.description,
+        }
+
+    def _score(self, predictions: Predictions, settings: dict[str, Any]) -> Evaluation:
+        if all(sample.labels.ignored.all() for sample in predictions):
+            raise DatasetError("none of the labelled images could be read")
+        scores = score(predictions, self._dataset.names, settings.get("conf", 0))
+        unread = len(self._split.samples) - len(predictions)
+        faulty = sum(problem.severity == "skipped" for problem in self._dataset.problems)
+        protocol = {"data": self._dataset.title, "split": self._split.name, **settings}
+        scores.figures.update(skipped=unread + faulty, protocol=protocol)
+        return scores
+
+    def _add_speeds(self, evaluations: Sequence[Evaluation], detectors: Sequence[Detector]) -> None:
+        """At the thresholds of ordinary use. The low one of scoring would make NMS slower than it ever is."""
+        options = only(DetectOptions, {name: x for name, x in self._given.items() if name not in ("conf", "classes")})
+        images = [sample.image for sample in evaluations[0].predictions]
+        for scores, milliseconds in zip(evaluations, milliseconds_per_image(detectors, images, options)):
+            scores.figures["ms_per_image"] = milliseconds
 
 
-def _default_split(dataset: Dataset, has_results: bool) -> str:
-    if not dataset.is_split_seeded:
-        return dataset.held_out
-    if has_results:
-        return "all"
-    log.info("The dataset has no val split, so a seeded fifth of it is scored. --split all scores the whole.")
-    return dataset.held_out
+def _on_shared_classes(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Means over different classes cannot be compared. Each evaluation also gets these as its `on_shared_classes`."""
+    shared = sorted(set.intersection(*(set(scores.curves) for scores in evaluations)))
+    if not shared:
+        return []
+    rescored = []
+    for scores in evaluations:
+        own = scores
+        if len(shared) < len(scores.curves):
+            own = score(only_classes(scores.predictions, shared), scores.names, scores["protocol"]["conf"])
+        figures = {key: own[key] for key in ("ap", "ap50", "ap75", "voc07", "voc12", "best_threshold", "errors")}
+        scores.figures["on_shared_classes"] = {"classes": list(own["per_class"]), **figures}
+        rescored.append(own)
+    return rescored
 
 
-def _detect(
-    detector: Detector,
-    dataset: Dataset,
-    samples: Sequence[Sample],
-    given: EvalOptions,
-    progress: bool,
-    group: ProcessGroup,
-) -> tuple[Predictions, dict[str, Any]]:
-    """The predictions, and the settings that made them."""
-    labelled = np.concatenate([sample.labels.class_id[~sample.labels.ignored] for sample in samples])
-    classes = match_classes(dataset, detector.names, np.unique(labelled).tolist(), every="classes" not in given)
-    options = only(DetectOptions, given)
-    options["conf"] = select(EvalOptions, given)["conf"]  # a model's own default is for detecting, not for curves
-    options["classes"] = list(classes)
-    if "max_det" not in options and not (options.get("tile") or options.get("tile_size")):
-        options["max_det"] = max(LEAST_DEFAULT_MAX_DET, BOXES_PER_OBJECT * most_objects(samples))
-    request = make_request(detector.model, options)
-    with progress_bar("Detecting", len(samples), progress) as update:
-        predictions, cut_offs = predict(detector, samples, classes, request, lambda: update(advance=group.size), group)
-    if cut_offs and progress:
-        message = "max_det left out boxes in %s images, none of them with a score above %.2g."
-        log.info(message, f"{len(cut_offs):,}", max(cut_offs))
-    return predictions, {
-        "imgsz": str(detector.model.size),
-        "resize": detector.model.resize,
-        "conf": request.thresholds.conf,
-        "iou": request.thresholds.iou,
-        "tile": options.get("tile_size") or options.get("tile", False),
-        "max_det": options.get("max_det"),
-        "capped_images": len(cut_offs),
-        "labels": "every class above conf, with NMS in each class",
-        "backend": detector.backend.description,
-    }
+def _refuse_conflicts(model: object, given: EvalOptions) -> None:
+    models = model if isinstance(model, list | tuple) else [model]
+    if not models:
+        raise Yolov3Error("the list of models is empty; leave it out to score the built-in one")
+    if model is not None and "results" in given:
+        raise Yolov3Error("give either a model or a results file to score")
+    if any(isinstance(item, Detector) for item in models) and (settled := only(LoadOptions, given)):
+        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(settled)} when you make it")
 
 
-def _with_only(sample: Sample, classes: Sequence[int]) -> Sample:
-    labels = sample.labels.take(np.isin(sample.labels.class_id, classes))
-    unrepaired = sample.unrepaired and sample.unrepaired.take(np.isin(sample.unrepaired.class_id, classes))
-    return replace(sample, labels=labels, unrepaired=unrepaired)
+def _detector(model: Scorable | None, options: LoadOptions) -> Detector:
+    return model if isinstance(model, Detector) else Detector(model, **options)
+
+
+def _identity(model: Scorable | None) -> dict[str, Any]:
+    return {} if isinstance(model, Model | Detector) else {"model": str(model or bundled.MODEL_NAME)}
+
+
+def _load_options(models: Sequence[Scorable], given: EvalOptions) -> list[LoadOptions]:
+    """Among models of both sorts, the side files are for those that do not describe themselves."""
+    options = only(LoadOptions, given)
+    if all(map(_describes_itself, models)):
+        return [options] * len(models)
+    without = only(LoadOptions, {name: value for name, value in options.items() if name not in SIDE_FILES})
+    return [without if _describes_itself(model) else options for model in models]
+
+
+def _describes_itself(model: Scorable) -> bool:
+    if not isinstance(model, str | os.PathLike):
+        return True
+    return str(model) in (bundled.MODEL_NAME, *RELEASES) or Path(model).suffix.lower() in SELF_DESCRIBING

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ def match_classes(dataset: Dataset, model_names: Sequence[str], needed: Sequence
     if unknown := [repr(names[index]) for index in needed if places[index] is None]:
         raise DatasetError(
             f"the model has no class {listed(unknown)}. It has {listed(model_names)}. "
-            "Rename its classes with --names, or score only some with --classes"
+            "Rename the data's classes with --rename or the model's with --names, or score only some with --classes"
         )
     matched = {place: index for index in needed if (place := places[index]) is not None}
     if len(matched) < len(needed):
@@ -43,6 +44,28 @@ def match_classes(dataset: Dataset, model_names: Sequence[str], needed: Sequence
     if not every:
         return matched
     return {place: index for index, place in enumerate(places) if place is not None} | matched
+
+
+def known_classes(dataset: Dataset, model_names: Sequence[str], wanted: Sequence[int]) -> list[int]:
+    """Those of the dataset's `wanted` classes that the model has."""
+    if are_numbers(model_names) or are_numbers(dataset.names):
+        return list(wanted)
+    places = match_names(dataset.names, model_names)
+    return [index for index in wanted if places[index] is not None]
+
+
+def only_classes(predictions: Predictions, classes: Sequence[int]) -> Predictions:
+    """Without the labels and the detections of the other classes."""
+    return {
+        with_only(sample, classes): found.take(np.isin(found.class_id, classes))
+        for sample, found in predictions.items()
+    }
+
+
+def with_only(sample: Sample, classes: Sequence[int]) -> Sample:
+    labels = sample.labels.take(np.isin(sample.labels.class_id, classes))
+    unrepaired = sample.unrepaired and sample.unrepaired.take(np.isin(sample.unrepaired.class_id, classes))
+    return replace(sample, labels=labels, unrepaired=unrepaired)
 
 
 def _check_match_by_number(dataset: Dataset, model_names: Sequence[str]) -> None:

@@ -1,167 +1,128 @@
-"""An evaluation as one HTML page, with the plots and the raw figures beside it."""
+"""An evaluation as one HTML page, with the plots and the raw figures beside it. What to do next comes first."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
-from yolov3.data.dataset import Sample
-from yolov3.errors import ImageError
-from yolov3.evaluation.coco import FIGURES
-from yolov3.evaluation.scoring import THRESHOLDS, Evaluation
-from yolov3.evaluation.voc import FALSE_POSITIVE, TRUE_POSITIVE, match
-from yolov3.media.drawing import Mark, draw_marks, legible, preview
-from yolov3.media.report import Report, plot
-from yolov3.ops.candidates import Candidates
+from yolov3.evaluation.coco import FIGURES, SIZES
+from yolov3.evaluation.error_images import LEGEND, describe_errors, draw_errors
+from yolov3.evaluation.error_kinds import ERROR_KINDS, ErrorKind, in_words
+from yolov3.evaluation.plots import plot_class_curves, plot_confusion
+from yolov3.evaluation.result import Evaluation, Table, percent
+from yolov3.media.report import Report
 from yolov3.utils.files import create_unused
 
+WEAKEST_CLASSES = 5
 WORST_IMAGES = 12
-MAX_NAMED_CURVES = 10
-MAX_MATRIX_CLASSES = 40
-GREEN = (40, 200, 90)
-RED = (235, 45, 55)
-YELLOW = (255, 205, 30)
-NOTHING = -1
 PROTOCOL = (
     "AP is COCO's: the mean over IoU 0.50 to 0.95 and 101 recalls, with up to 100 boxes for each class and image. "
     "VOC07 is the 11-point and VOC12 the all-point AP at IoU 0.5. Difficult boxes and crowds are ignore regions. "
     "Classes without ground-truth boxes count in no mean."
 )
+EXPLANATIONS: dict[ErrorKind, str] = {
+    "missed": "No detection is on the object. More examples help, and for small objects --tile or a larger --imgsz.",
+    "wrong_class": "The object is detected as another class. Check its labels, and add examples of both classes.",
+    "loose_box": "The class is right, but the IoU is only 0.1 to 0.5. Train longer, and check that labels are tight.",
+    "duplicate": "The object has a better detection already. A lower --iou removes more of these.",
+    "false_alarm": "Nothing is labelled there. Look for missing labels, and add images of such backgrounds.",
+}
 
 
 def write_report(scores: Evaluation, folder: Path) -> Path:
+    create_unused(folder / "scores.json").write_text(json.dumps(scores.figures, indent=2), encoding="utf-8")
     report = Report("Evaluation")
-    for note in scores.notes:
-        report.notice(note)
-    headline = {name: f"{100 * value:.1f}" for name, value in scores.headline().items()}
-    report.figures(headline | {"images": f"{scores.images:,}"})
-    report.section("Protocol", PROTOCOL)
-    if scores.is_crowded:
-        report.paragraph("Some images hold over 100 objects, so only the table of COCO figures keeps that limit.")
-    report.table(["Setting", "Value"], scores["protocol"].items(), left=2)
-    report.section("COCO figures")
-    report.table(FIGURES, [["-" if scores[key] is None else f"{100 * scores[key]:.1f}" for key in FIGURES]], left=0)
+    _add_advice(report, scores)
+    _add_errors(report, scores)
+    if worst := list(_worst_images(scores)):
+        report.section("Worst images", "Click an image to enlarge it.")
+        report.legend(LEGEND)
+        report.images(worst)
     report.section(
         "Classes",
         "P, R and F1 are at IoU 0.5 and at each class's best threshold. The last row has one threshold "
         "for all classes. The miss rate is the log average.",
     )
-    report.table(*scores.table())
+    _add_table_with_sums(report, scores.table())
     report.section(
-        "Curves", f"At IoU 0.5. The mean F1 is highest at --conf {scores.best_threshold:g}, which the rest uses."
+        "AP by size", "A small object covers under 32 × 32 pixels of its image, and a large one over 96 × 96."
     )
-    _plot_curves(report, scores, create_unused(folder / "curves.png"))
+    _add_table_with_sums(report, _size_table(scores))
+    report.section("Curves", "At IoU 0.5.")
+    plot_class_curves(report, scores, create_unused(folder / "curves.png"))
     report.section(
         "Confusion", "Each detection is paired with the ground-truth box that it overlaps most, of any class."
     )
-    _plot_confusion(report, scores, create_unused(folder / "confusion.png"))
-    if worst := list(_worst_images(scores)):
-        report.section("Worst images", "Green: found. Yellow: missed. Red: false positive.")
-        report.images(worst)
-    create_unused(folder / "scores.json").write_text(json.dumps(scores.figures, indent=2), encoding="utf-8")
+    plot_confusion(report, scores, create_unused(folder / "confusion.png"))
+    _add_protocol(report, scores)
     report.save(path := create_unused(folder / "report.html"))
     return path
 
 
-def confusion(scores: Evaluation) -> Counter[tuple[int, int]]:
-    """Counts of (ground-truth class, detected class), where NOTHING stands for a miss or a false positive."""
-    counts: Counter[tuple[int, int]] = Counter()
-    for sample in scores.predictions:
-        found = _confident(scores, sample)
-        labels = sample.labels
-        outcome, gt_index = match(found, labels, by_class=False)
-        is_true_positive = outcome == TRUE_POSITIVE
-        counts.update(
-            zip(labels.class_id[gt_index[is_true_positive]].tolist(), found.class_id[is_true_positive].tolist())
-        )
-        counts.update((NOTHING, label) for label in found.class_id[outcome == FALSE_POSITIVE].tolist())
-        counts.update(
-            (label, NOTHING) for label in labels.class_id[_missed(sample, gt_index[is_true_positive])].tolist()
-        )
-    return counts
+def _add_advice(report: Report, scores: Evaluation) -> None:
+    protocol = scores["protocol"]
+    subject = scores.get("model") or protocol.get("model") or protocol.get("results") or "The model"
+    report.paragraph(f"{subject} on {scores.images:,} images of {protocol['data']} ({protocol['split']}).")
+    for caveat in scores.caveats():
+        report.notice(caveat)
+    headline = {name: percent(scores.headline()[name]) for name in ("AP", "AP50")}
+    report.figures({"advised --conf": f"{scores.best_threshold:g}", **headline})
+    report.paragraph(
+        f"The classes' mean F1 is highest at --conf {scores.best_threshold:g}, which finds {scores.found:,} of "
+        f"{scores.boxes:,} objects. The errors below are counted there."
+    )
+    report.section("Weakest classes")
+    report.table(["class", "commonest error", "AP"], _weakest_classes(scores), left=2)
 
 
-def _confident(scores: Evaluation, sample: Sample) -> Candidates:
-    found = scores.predictions[sample]
-    return found.take(found.confidence > scores.best_threshold)
+def _weakest_classes(scores: Evaluation) -> Iterator[list[str]]:
+    mistaken_for: dict[int, Counter[str]] = defaultdict(Counter)
+    for sample, verdicts in scores.verdicts.items():
+        detected = scores.predictions[sample].class_id
+        for verdict in verdicts:
+            if verdict.kind == "wrong_class":
+                mistaken_for[verdict.class_id][scores.names[int(detected[verdict.detection])]] += 1
+    classes = sorted(zip(scores.curves, scores.per_class.items()), key=lambda pair: pair[1][1]["ap"])
+    for index, (name, own) in classes[:WEAKEST_CLASSES]:
+        kind = max(ERROR_KINDS, key=own.get)
+        error = f"{in_words(kind)}: {own[kind]:,}" if own[kind] else "none"
+        if kind == "missed" and own[kind]:
+            error += f" of {own['boxes']:,}"
+        elif kind == "wrong_class":
+            error += f", most often {mistaken_for[index].most_common(1)[0][0]}"
+        yield [name, error, percent(own["ap"])]
 
 
-def _missed(sample: Sample, claimed: np.ndarray) -> np.ndarray:
-    is_missed = ~sample.labels.ignored
-    is_missed[claimed] = False
-    return np.flatnonzero(is_missed)
-
-
-def _plot_curves(report: Report, scores: Evaluation, path: Path) -> None:
-    recalls = np.linspace(0, 1, 201)
-    is_named = len(scores.curves) <= MAX_NAMED_CURVES
-    curves = scores.curves.values()
-    precisions = [np.append(curve.envelope, 0)[np.searchsorted(curve.recall, recalls)] for curve in curves]
-    names = [legible(scores.names[index], index)[:30] for index in scores.curves]
-    with plot(11, 4.2, names) as figure:
-        left, right = figure.subplots(1, 2)
-        for axes, x, lines in [(left, recalls, precisions), (right, THRESHOLDS, [c.f1(THRESHOLDS) for c in curves])]:
-            each = axes.plot(x, np.transpose(lines), lw=1.2, **({} if is_named else {"color": "0.6", "alpha": 0.3}))
-            mean = axes.plot(x, np.mean(lines, 0), color="black", lw=2.5)
-        left.set(title="Precision and recall", xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
-        right.set(title="F1", xlabel="confidence threshold", xlim=(0, 1), ylim=(0, 1.02))
-        handles, labels = (each, names) if is_named else (each[:1], ["each class"])
-        figure.legend([*handles, *mean], [*labels, "mean"], loc="outside right upper")
-        report.plot(figure, "Precision, recall and F1 curves", path)
-
-
-def _plot_confusion(report: Report, scores: Evaluation, path: Path) -> None:
-    counts = confusion(scores)
-    shown = sorted(sorted(scores.curves, key=lambda index: -scores.curves[index].ground_truths)[:MAX_MATRIX_CLASSES])
-    names = [legible(scores.names[index], index)[:30] for index in shown]
-    matrix = np.array([[counts[true, detected] for detected in [*shown, NOTHING]] for true in [*shown, NOTHING]])
-    shares = matrix / matrix.sum(1, keepdims=True).clip(min=1)
-    side = 3.5 + 0.19 * len(shown)
-    with plot(side, side, names) as figure:
-        axes = figure.subplots()
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        for row, column in zip(*np.nonzero(matrix)):
-            colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(
-                column, row, matrix[row, column], ha="center", va="center", color=colour, size=6 if side > 6 else 9
-            )
-        axes.set_xticks(range(len(matrix)), [*names, "(missed)"], rotation=90)
-        axes.set_yticks(range(len(matrix)), [*names, "(nothing)"])
-        axes.set(xlabel="detected as", ylabel="true class")
-        if len(shown) < len(scores.curves):
-            axes.set_title(f"The {len(shown)} commonest classes")
-        report.plot(figure, "Confusion matrix", path)
+def _add_errors(report: Report, scores: Evaluation) -> None:
+    report.section("Errors")
+    commonest_first = Counter(scores.errors).most_common()
+    report.definitions({f"{in_words(kind)}: {count:,}": EXPLANATIONS[kind] for kind, count in commonest_first})
+    report.paragraph("A wrong class counts under the object's true class. Click a heading to sort.")
+    _add_table_with_sums(report, scores.error_table())
 
 
 def _worst_images(scores: Evaluation) -> Iterator[tuple[Image.Image, str]]:
-    def mistakes(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        count = len(_confident(scores, sample).xyxy)
-        outcome, gt_index = (array[:count] for array in scores.matches[sample])
-        return (
-            _missed(sample, gt_index[outcome == TRUE_POSITIVE]),
-            np.flatnonzero(outcome == FALSE_POSITIVE),
-            np.flatnonzero(outcome == TRUE_POSITIVE),
-        )
+    errors = Counter(sample for sample, verdicts in scores.verdicts.items() for x in verdicts if x.kind != "found")
+    for sample, _ in errors.most_common(WORST_IMAGES):
+        if image := draw_errors(scores, sample):
+            yield image, f"{sample.image.name}: {describe_errors(scores.verdicts[sample], scores.names)}"
 
-    def text(class_id: int) -> str:
-        return legible(scores.names[class_id], class_id)
 
-    counts = {sample: sum(map(len, mistakes(sample)[:2])) for sample in scores.predictions}
-    for sample in sorted(filter(counts.get, counts), key=lambda sample: -counts[sample])[:WORST_IMAGES]:
-        try:
-            image, scale = preview(sample.image)
-        except ImageError:  # a results file can be scored without the images
-            continue
-        missed, false_positives, true_positives = mistakes(sample)
-        found = scores.predictions[sample]
-        labels = sample.labels
-        marks = [Mark(labels.xyxy[i] * scale, YELLOW, text(labels.class_id[i])) for i in missed]
-        marks += [
-            Mark(found.xyxy[i] * scale, RED, f"{text(found.class_id[i])} {found.confidence[i]:.0%}")
-            for i in false_positives
-        ]
-        marks += [Mark(found.xyxy[i] * scale, GREEN) for i in true_positives]
-        yield draw_marks(image, marks), f"{sample.image.name}: {len(missed)} missed, {len(false_positives)} false"
+def _size_table(scores: Evaluation) -> Table:
+    classes = [*scores.per_class.items(), ("all", scores)]
+    return ["class", *SIZES], [[name, *(percent(own[f"ap_{size}"]) for size in SIZES)] for name, own in classes]
+
+
+def _add_table_with_sums(report: Report, table: Table) -> None:
+    header, rows = table
+    report.table(header, rows[:-1], footer=rows[-1])
+
+
+def _add_protocol(report: Report, scores: Evaluation) -> None:
+    report.section("Protocol", PROTOCOL)
+    if scores.is_crowded:
+        report.paragraph("Some images hold over 100 objects, so only COCO's twelve figures, below, keep that limit.")
+    report.table(FIGURES, [[percent(scores[key]) for key in FIGURES]], left=0)
+    report.table(["setting", "value"], scores["protocol"].items(), left=2)

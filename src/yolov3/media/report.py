@@ -8,6 +8,7 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import matplotlib
 from matplotlib import font_manager
@@ -74,6 +75,13 @@ class Report:
 
     def command(self, text: str) -> None:
         self._parts.append(f"<pre>{escape(text)}</pre>")
+
+    def link(self, text: str, relative_path: Path) -> None:
+        self._parts.append(f'<p><a href="./{quote(relative_path.as_posix())}">{escape(text)}</a></p>')
+
+    def definitions(self, meanings: Mapping[str, str]) -> None:
+        items = (f"<dt>{escape(term)}</dt><dd>{escape(meaning)}</dd>" for term, meaning in meanings.items())
+        self._parts.append(f"<dl>{''.join(items)}</dl>")
 
     def figures(self, figures: Mapping[str, str]) -> None:
         cards = (f"<div><b>{escape(value)}</b>{escape(name)}</div>" for name, value in figures.items())

@@ -1,0 +1,33 @@
+"""The confidence thresholds that an evaluation advises."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from yolov3.evaluation.voc import Curve
+from yolov3.options.confidence import OTHER_CLASSES
+
+THRESHOLDS = np.arange(201) / 200
+LEAST_BOXES = 10  # with fewer, a class's own best threshold is mostly chance
+
+
+def best_for_all(curves: Iterable[Curve], lowest: float) -> tuple[float, float]:
+    """The threshold at which the classes' mean F1 is highest, and that F1.
+
+    Where a range of thresholds is equally good, its middle is the safest on other images.
+    """
+    thresholds = np.append(lowest, THRESHOLDS[lowest < THRESHOLDS])
+    mean_f1 = np.mean([curve.f1(thresholds) for curve in curves], axis=0)
+    best = np.flatnonzero(mean_f1 == mean_f1.max())
+    return float(thresholds[best[len(best) // 2]]), float(mean_f1.max())
+
+
+def advised_conf(figures: Mapping[str, Any]) -> dict[str, float]:
+    """As a value of `conf`. A class that is rare, or was never found, gets the threshold that is best for all."""
+    own = {
+        name: scores["threshold"]
+        for name, scores in figures["per_class"].items()
+        if scores["boxes"] >= LEAST_BOXES and scores["f1"] > 0
+    }
+    return {OTHER_CLASSES: figures["best_threshold"], **own}
