@@ -169,9 +169,9 @@ def test_no_file_is_replaced_unasked(cli, tmp_path, model_file):
 @pytest.mark.parametrize("inside", [{}, {"decode": True}, {"nms": True, "conf": 0.0}], ids=str)
 def test_a_wrong_export_is_caught_and_not_saved(tmp_path, monkeypatch, inside):
     wrong = square_finder()
-    write_onnx = exporting.to_onnx
+    write_onnx = exporting.write_onnx
     wrong.weights[2].bias[:] += 0.5
-    monkeypatch.setattr(exporting, "to_onnx", lambda _, *options: write_onnx(wrong, *options))
+    monkeypatch.setattr(exporting, "write_onnx", lambda _, *options: write_onnx(wrong, *options))
     with pytest.raises(Yolov3Error, match="not saved"):
         yolov3.export(square_finder(), out=tmp_path, **inside)
     assert not list(tmp_path.iterdir())

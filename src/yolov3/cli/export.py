@@ -14,4 +14,4 @@ def export(model: Model = None, format: Format = None, out: Out = None, **option
     from yolov3.exporting.export import export
 
     with terminating_like_ctrl_c():  # so that no draft is left behind
-        print(export(model, format, out, **options))
+        print(export(model, format, out, progress=True, **options))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,11 @@ def check_reopened(path: Path, model: Model, half: bool = False) -> float:
     return _checked(_forward(reopened, batch), _forward(model, batch), HALF_TOLERANCE if half else TOLERANCE)
 
 
-def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression | None) -> float:
-    batch, found = _run_file(path, model)
-    heads = _forward(model, batch)
+def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression | None, fixed_size: bool) -> float:
+    batch = _photos(model.size)[:1] if fixed_size else _photos(_trial_size(model))
+    heads = _forward(model, batch)  # first, since the engine gives its memory back and the parsed file does not
+    onnx.checker.check_model(path)
+    found = run_onnx(onnx.load(path), onnx_input(batch)["images"])
     if not (decode or suppression):
         return _checked([head.transpose(0, 2, 3, 1) for head in found], heads)
     layouts = model.graph.head_layouts()
@@ -49,15 +52,6 @@ def check_onnx(path: Path, model: Model, decode: bool, suppression: Suppression 
     if suppression:
         return _checked_detections(found[0], boxes, scores, suppression)
     return _checked(found, [boxes, scores])
-
-
-def _run_file(path: Path, model: Model) -> tuple[np.ndarray, list[np.ndarray]]:
-    """A batch that the file takes, and its outputs for that."""
-    onnx.checker.check_model(path)
-    file = onnx.load(path)
-    images, _, height, width = (side.dim_value for side in file.graph.input[0].type.tensor_type.shape.dim)  # 0 if free
-    batch = _photos(Size(width, height) if width else _trial_size(model))[: images or None]
-    return batch, run_onnx(file, onnx_input(batch)["images"])
 
 
 def _checked_detections(rows: np.ndarray, boxes: np.ndarray, scores: np.ndarray, rule: Suppression) -> float:
@@ -98,7 +92,9 @@ def _photos(size: Size) -> np.ndarray:
 
 
 def _forward(model: Model, batch: np.ndarray) -> list[np.ndarray]:
-    return Engine(model, "fp32").forward(batch)
+    """Tuned for the least input, the engine does without Winograd, whose weights take four times the room."""
+    least = Size(model.graph.stride, model.graph.stride)
+    return Engine(replace(model, size=least), "fp32").forward(batch)
 
 
 def _checked(found: Sequence[np.ndarray], exact: Sequence[np.ndarray], tolerance: float = TOLERANCE) -> float:

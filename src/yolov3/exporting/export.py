@@ -11,18 +11,22 @@ from pathlib import Path
 from typing import Unpack
 
 from yolov3 import bundled
+from yolov3.detection.request import class_thresholds
 from yolov3.errors import ModelError, Yolov3Error
 from yolov3.exporting.checking import check_onnx, check_reopened
 from yolov3.exporting.portable import without_relu6
 from yolov3.formats import ModelLike, load_model
 from yolov3.formats.darknet import write_darknet
 from yolov3.formats.metadata import STORED_DEFAULTS
-from yolov3.formats.onnx import to_onnx
+from yolov3.formats.onnx import write_onnx
 from yolov3.formats.onnx_boxes import Suppression
 from yolov3.formats.safetensors import write_safetensors
 from yolov3.model.model import Model
+from yolov3.ops.resizing import GREY
 from yolov3.options.choices import ExportFormat
+from yolov3.options.confidence import as_text
 from yolov3.options.declaration import checked, select
+from yolov3.options.detection import DEFAULT_CONF
 from yolov3.options.export import ExportOptions, Format, Out
 from yolov3.utils.files import PathLike
 
@@ -36,11 +40,18 @@ SUFFIXES: dict[ExportFormat, tuple[str, ...]] = {
 
 @checked
 def export(
-    model: ModelLike | None = None, format: Format = None, out: Out = None, **options: Unpack[ExportOptions]
+    model: ModelLike | None = None,
+    format: Format = None,
+    out: Out = None,
+    *,
+    progress: bool | None = None,
+    **options: Unpack[ExportOptions],
 ) -> Path:
     """Write `model` to the file or folder `out`, and return the file's path. `format` defaults to `out`'s, or ONNX.
 
-    `decode` and `nms` put those steps inside an ONNX file. `conf` and `iou` become the defaults of the file.
+    `decode` and `nms` put those steps inside an ONNX file, and `fixed_size` makes it take one image of `imgsz`.
+    `conf` and `iou` become the defaults of the file. For each class's advised threshold, `conf` may be what `evaluate`
+    or `train` returned, the folder of either, or a dataset to evaluate on, for which `progress` shows a bar.
     `half` halves a safetensors file. `force` replaces files.
     """
     stem = "model" if isinstance(model, Model) else Path(model or bundled.MODEL_NAME).stem
@@ -51,26 +62,57 @@ def export(
     loaded = load_model(
         model, options.get("cfg"), options.get("names"), options.get("anchors"), imgsz=options.get("imgsz")
     )
-    settings = select(ExportOptions, {**loaded.defaults, **options})
+    settings = select(ExportOptions, options)
     if (settings["decode"] or settings["nms"]) and not loaded.graph.heads:
         raise ModelError("this model is a backbone or a classifier, so it has no boxes to decode")
-    chosen = settings if settings["nms"] else options  # NMS fixes both thresholds, whether or not they were given
-    thresholds = {name: value for name, value in chosen.items() if name in STORED_DEFAULTS}
-    loaded = replace(loaded, defaults={**loaded.defaults, **thresholds})
+    if "iou" in options:
+        loaded = _with_defaults(loaded, iou=options["iou"])
+    if "conf" in options:
+        from yolov3.exporting.thresholds import conf_to_store  # it imports all that evaluating needs
+
+        loaded = _with_defaults(loaded, conf=conf_to_store(options["conf"], loaded, model, progress))
+    if settings["nms"]:  # it fixes both thresholds, whether or not they were given
+        loaded = replace(loaded, defaults={"conf": DEFAULT_CONF, "iou": settings["iou"], **loaded.defaults})
 
     with _draft_folder(path.parent) as folder:
         difference = _write_and_check(loaded, format, folder / path.name, settings)
         written = [file.replace(path.with_name(file.name)) for file in sorted(folder.iterdir())]
     log.info("Wrote %s. Run again, the export is within %.1g of the model.", ", ".join(map(str, written)), difference)
+    _tell_of_defaults(loaded, format, settings["nms"])
     return path
+
+
+def _with_defaults(model: Model, **defaults: object) -> Model:
+    return replace(model, defaults={**model.defaults, **defaults})
+
+
+def _tell_of_defaults(model: Model, format: ExportFormat, has_nms: bool) -> None:
+    """Say what the file stores, and what of the model's way of detecting it cannot hold."""
+    defaults = model.defaults
+    if format == "darknet" and defaults:
+        log.warning("Darknet files cannot hold the model's own %s; give that when you detect.", ", ".join(defaults))
+    elif "conf" in defaults:
+        log.info("Its default is --conf %s", as_text(defaults["conf"]))
+    if format == "darknet" and (model.resize_filter, model.padding) != ("bilinear", GREY):
+        message = (
+            "Darknet files cannot hold the model's resize filter (%s) and padding (%d), so boxes will shift a little."
+        )
+        log.warning(message, model.resize_filter, model.padding)
+    if has_nms and (model.graph.diou_beta or defaults.get("agnostic")):
+        log.warning("ONNX's NMS goes by plain IoU within each class. This model's does not, so a few boxes may differ.")
+    if format == "onnx" and defaults.get("tile"):
+        log.warning("This model detects in tiles. Another program that runs the file must cut the tiles itself.")
 
 
 def _write_and_check(model: Model, format: ExportFormat, path: Path, settings: ExportOptions) -> float:
     """Returns the relative difference between the outputs of the file and those of the model."""
     if format == "onnx":
-        suppression = Suppression(settings["conf"], settings["iou"], settings["max_det"]) if settings["nms"] else None
-        path.write_bytes(to_onnx(model, settings["decode"], suppression).SerializeToString())
-        return check_onnx(path, model, settings["decode"], suppression)
+        suppression = None
+        if settings["nms"]:
+            conf = class_thresholds(model.defaults["conf"], model.names)
+            suppression = Suppression(conf, model.defaults["iou"], settings["max_det"])
+        write_onnx(model, path, settings["decode"], suppression, settings["fixed_size"])
+        return check_onnx(path, model, settings["decode"], suppression, settings["fixed_size"])
     if format == "darknet":
         write_darknet(without_relu6(model), path)
         return check_reopened(path, model)
@@ -104,6 +146,8 @@ def _destination(format: ExportFormat | None, out: PathLike | None, stem: str) -
 def _refuse_unsuitable(format: ExportFormat, options: ExportOptions) -> None:
     if (options.get("decode") or options.get("nms")) and format != "onnx":
         raise Yolov3Error("only ONNX can hold decoding and NMS")
+    if options.get("fixed_size") and format != "onnx":
+        raise Yolov3Error("--fixed-size is for ONNX")
     if options.get("half") and format != "safetensors":
         raise Yolov3Error("--half is for safetensors")
     if format == "darknet" and any(name in options for name in STORED_DEFAULTS):

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Outputs = dict[str, tuple[str, list[str | int]]]  # for each output's name, its value and its shape
+Dimensions = list[str | int]  # a name stands for one that is free
+Outputs = dict[str, tuple[str, Dimensions]]  # for each output's name, its value and its shape
 
 
 def integers(*values: int) -> np.ndarray:
