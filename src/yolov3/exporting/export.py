@@ -14,7 +14,7 @@ from yolov3 import bundled
 from yolov3.detection.request import class_thresholds
 from yolov3.errors import ModelError, Yolov3Error
 from yolov3.exporting.checking import check_onnx, check_reopened
-from yolov3.exporting.portable import without_relu6
+from yolov3.exporting.portable import with_portable_activations
 from yolov3.formats import ModelLike, load_model
 from yolov3.formats.darknet import write_darknet
 from yolov3.formats.metadata import STORED_DEFAULTS
@@ -114,7 +114,7 @@ def _write_and_check(model: Model, format: ExportFormat, path: Path, settings: E
         write_onnx(model, path, settings["decode"], suppression, settings["fixed_size"])
         return check_onnx(path, model, settings["decode"], suppression, settings["fixed_size"])
     if format == "darknet":
-        write_darknet(without_relu6(model), path)
+        write_darknet(with_portable_activations(model), path)
         return check_reopened(path, model)
     write_safetensors(model, path, settings["half"])
     return check_reopened(path, model, settings["half"])
