@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from yolov3.detection.detections import Detections as Detections
     from yolov3.detection.detector import Detector as Detector
     from yolov3.errors import Yolov3Error as Yolov3Error
+    from yolov3.evaluation.comparison import Comparison as Comparison
     from yolov3.evaluation.evaluate import evaluate as evaluate
+    from yolov3.evaluation.result import Evaluation as Evaluation
     from yolov3.exporting.export import export as export
     from yolov3.formats import load_model as load_model
     from yolov3.formats import save_model as save_model
@@ -21,8 +23,10 @@ if TYPE_CHECKING:
 # Imported on first use, so that `yolov3 --help` is instant and detecting never loads what training needs.
 _HOMES = {
     "Callback": "training.callbacks",
+    "Comparison": "evaluation.comparison",
     "Detections": "detection.detections",
     "Detector": "detection.detector",
+    "Evaluation": "evaluation.result",
     "Model": "model.model",
     "Yolov3Error": "errors",
     "detect_bulk": "bulk.api",
