@@ -2,7 +2,7 @@
 
 import pytest
 from label_files import BOX, YOLO_ROW, build, coco, contents, problems, stems
-from support import voc_xml
+from support import noise, save, voc_xml, write
 
 from yolov3 import Yolov3Error, open_dataset
 
@@ -93,3 +93,19 @@ def test_equal_file_names_and_ids_stay_apart(tmp_path):
 def test_a_dataset_without_any_box_is_background(tmp_path):
     dataset = open_dataset([voc(tmp_path / "v", "cat"), voc(tmp_path / "empty")])
     assert unlabelled(dataset)["empty-train"] == set()
+
+
+def test_a_copy_is_never_held_out_from_what_another_dataset_trains_on(tmp_path):
+    for number in range(6):
+        for folder, name in (("split/train" if number else "split/val", "cat"), ("unsplit", "dog")):
+            save(noise(128, 64, seed=number)[0], tmp_path / folder / f"{name}{number}.png")
+            write(tmp_path / folder / f"{name}{number}.xml", voc_xml([(name, 17, 9, 48, 40)]))
+    assert stems(open_dataset(tmp_path / "unsplit"))["val"] != ["dog0"]
+    assert stems(open_dataset([tmp_path / "unsplit", tmp_path / "split"]))["val"] == ["cat0", "dog0"]
+
+
+def test_datasets_in_one_folder_remember_their_classes_too(tmp_path):
+    voc(tmp_path / "v", "person")
+    yolo(tmp_path / "y", "cat\ndog\n")
+    found = unlabelled(open_dataset(tmp_path))
+    assert (found["v-val"], found["a"]) == ({"cat", "dog"}, {"cat", "person"})

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from yolov3.data.archives import locate
 from yolov3.data.automatic_split import VAL_SHARE, Item, assign_splits, seeded_rank
 from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.thumbnails import thumbnails
@@ -23,6 +24,7 @@ class ClassFolders(NamedTuple):
 
 def open_class_folders(root: Path, split_by_name: bool = False) -> ClassFolders:
     """`split_by_name` gives 0.2.0's automatic split, for resuming a run that it began."""
+    root = locate(root.absolute()).path
     if not root.is_dir():
         raise DatasetError(f"there is no folder {root}")
     splits = {SPLIT_WORDS.get(folder.name.lower()): folder for folder in _subfolders(root)}

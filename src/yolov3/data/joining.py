@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from yolov3.data.copies import with_copies_together
 from yolov3.data.dataset import SPLIT_ORDER, Dataset, Labels, Problem, Sample
 from yolov3.data.renaming import renamed
 from yolov3.errors import DatasetError, listed
@@ -38,7 +39,7 @@ def join_datasets(parts: Sequence[Dataset], classes: Classes = None, rename: Ren
     for part, class_map, own_new_names in zip(parts, class_maps, new_names):
         _refuse_numbers(part, class_map, own_new_names)
         relabelled.append(_relabelled(part, names, class_map, _never_labelled(part, class_map, len(names))))
-    return _concatenate(relabelled)
+    return _concatenate(with_copies_together(relabelled))
 
 
 def _union(name_lists: Sequence[Sequence[str]]) -> tuple[list[str], list[list[int]]]:

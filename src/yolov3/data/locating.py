@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
+from yolov3.data.archives import folders_around
 from yolov3.data.detect_output import dataset_files
 from yolov3.data.records import LabelError, Reading
 from yolov3.data.splits import named_split, split_of_folder
@@ -196,5 +197,5 @@ def _best(paths: list[Path], score: Callable[[Path], tuple]) -> list[Path]:
 
 
 def _around(root: Path) -> Iterator[Iterable[Path]]:
-    for parent in root.parents[:LEVELS_UP]:
+    for parent in itertools.islice(folders_around(root), LEVELS_UP):
         yield itertools.islice(walk_files(parent, depth=2), MAX_NEARBY_FILES)

@@ -1,11 +1,12 @@
 """Open a dataset: recognise it, read it, check it and split it. No file is changed."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Unpack
 
+from yolov3.data.archives import locate
 from yolov3.data.automatic_split import VAL_SHARE, split_by_name, split_samples
 from yolov3.data.dataset import SPLIT_ORDER, UNDECLARED, Dataset, Problem
 from yolov3.data.joining import join_datasets
@@ -15,7 +16,7 @@ from yolov3.data.readers.names import class_numbers
 from yolov3.data.records import Reading
 from yolov3.data.samples import make_samples
 from yolov3.data.unlabelled import settle_unlabelled
-from yolov3.errors import DatasetError
+from yolov3.errors import DatasetError, FileError
 from yolov3.model.class_names import canonical
 from yolov3.options.data import DatasetOptions, Rename, UnlabelledRule
 from yolov3.options.declaration import Option, checked, select
@@ -31,7 +32,7 @@ NeedImages = Annotated[bool, Option("False opens COCO labels without their image
 def open_dataset(
     data: DatasetLike, names: Names = None, *, need_images: NeedImages = True, **options: Unpack[DatasetOptions]
 ) -> Dataset:
-    """`data` is a dataset's folder or its index file, or a list of those, which are joined by class name.
+    """`data` is a dataset's folder, zip or index file, or a list of those, which are joined by class name.
 
     `names`, a file or a list, names numbered classes. `rename` maps old class names to new ones, and `classes` then
     keeps only some, in its order.
@@ -79,18 +80,34 @@ def _open(
     items = data if isinstance(data, list | tuple) and data else [data]
     sources = list(dict.fromkeys(item if isinstance(item, Dataset) else _absolute(item) for item in items))
 
-    def open_part(source: Dataset | Path) -> Dataset:
-        if isinstance(source, Dataset):
-            return source
-        reading = read_layout(source, need_images, names if len(sources) == 1 else None)
+    def read(path: Path) -> Dataset:
+        reading = read_layout(path, need_images, names if len(sources) == 1 else None)
         if names and not reading.has_names:  # of several datasets, those with names of their own keep them
-            reading = read_layout(source, need_images, names)
-        dataset = _make_dataset(source, reading, options["unlabelled"], need_images, compares_images, is_old_run)
-        return with_partial_labels(dataset, source)
+            reading = read_layout(path, need_images, names)
+        dataset = _make_dataset(path, reading, options["unlabelled"], need_images, compares_images, is_old_run)
+        return with_partial_labels(dataset, path)
 
-    dataset = join_datasets(list(map(open_part, sources)), options["classes"], options["rename"])
+    parts = [source if isinstance(source, Dataset) else _read_folder_or_zip(source, read) for source in sources]
+    dataset = join_datasets(parts, options["classes"], options["rename"])
     twins = [problem for problem in _twins(dataset) if problem not in dataset.problems]
     return replace(dataset, problems=[*dataset.problems, *twins]) if twins else dataset
+
+
+def _read_folder_or_zip(path: Path, read: Callable[[Path], Dataset]) -> Dataset:
+    location = locate(path)
+    if not os.path.exists(location.path):  # noqa: PTH110 (Path's raises for some odd paths)
+        raise DatasetError(f"there is no dataset at {path}")
+    if location.archive is None:
+        return read(path)
+    try:
+        dataset = read(location.path)
+    except (DatasetError, FileError) as error:
+        raise DatasetError(location.shown(error)) from None
+    problems = [
+        replace(problem, file=Path(location.shown(problem.file)), message=location.shown(problem.message))
+        for problem in dataset.problems
+    ]
+    return replace(dataset, path=path, problems=problems)
 
 
 def _make_dataset(
@@ -138,9 +155,6 @@ def _twins(dataset: Dataset) -> Iterator[Problem]:
 
 def _absolute(data: object) -> Path:
     if not isinstance(data, str | os.PathLike):
-        raise DatasetError(f"data must be the path of a dataset's folder or index file, not {repr(data)[:80]}")
+        raise DatasetError(f"data must be the path of a dataset's folder, zip or index file, not {repr(data)[:80]}")
     # resolve() would leave a linked folder's surroundings, and Path's own methods raise for some odd paths.
-    path = os.path.abspath(os.path.expanduser(data))  # noqa: PTH100, PTH111
-    if not os.path.exists(path):  # noqa: PTH110
-        raise DatasetError(f"there is no dataset at {data}")
-    return Path(path)
+    return Path(os.path.abspath(os.path.expanduser(data)))  # noqa: PTH100, PTH111

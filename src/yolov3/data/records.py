@@ -48,6 +48,7 @@ class Record:
     is_relative: bool = False  # the boxes are fractions of the image, not pixels
     written: str = ""  # the image's path, as a file about many images gives it
     is_model_labelled: bool = False  # as `yolov3 label` marked it
+    unlabelled_classes: frozenset[str] = frozenset()  # that only other datasets in the same folder label
 
     @property
     def is_unlabelled(self) -> bool:

@@ -29,7 +29,9 @@ def make_sample(reading: Reading, record: Record, boxes: list[Box], size: Size, 
     unrepaired = None
     if record.categories and repaired != boxes:  # it is from a COCO file
         unrepaired = _labels([box._replace(xyxy=_ordered(box.xyxy)) for box in boxes], class_ids)
-    return Sample(record.image, size, _labels(repaired, class_ids), record.id, record.categories, unrepaired)
+    labels = _labels(repaired, class_ids)
+    unlabelled = frozenset(class_ids[name] for name in record.unlabelled_classes)
+    return Sample(record.image, size, labels, record.id, record.categories, unrepaired, unlabelled_classes=unlabelled)
 
 
 def _ordered(xyxy: Corners) -> Corners:

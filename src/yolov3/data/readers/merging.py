@@ -16,6 +16,7 @@ def merge(parts: Mapping[Path, Reading]) -> Reading:
     merged = Reading("mixed")
     names: list[str] = []
     images: dict[str, list[Path]] = defaultdict(list)
+    datasets = []
     has_names = any(part.has_names for part in parts.values())
     for folder, part in parts.items():
         own_names, class_ids = class_numbers(part)
@@ -33,7 +34,13 @@ def merge(parts: Mapping[Path, Reading]) -> Reading:
         merged.records += part.records
         merged.problems += part.problems
         names += own_names
+        if part.labels() and not named_split(folder.name):  # a split is labelled as the rest is, whatever it lacks
+            datasets.append(part)
     merged.names = list(dict.fromkeys(names))
+    for part in datasets:
+        unlabelled = frozenset(merged.names) - part.labels()
+        for record in part.records:
+            record.unlabelled_classes = unlabelled
     return merged
 
 
