@@ -11,7 +11,6 @@ from fractions import Fraction
 from types import SimpleNamespace
 
 import av
-import cv2
 import numpy as np
 import pytest
 from support import BLUE, RED, box_of, hear_signals, save, squares, write
@@ -22,6 +21,7 @@ from videos import (
     moving_square,
     read_sound,
     read_video,
+    shown_frame,
     top_level_boxes,
     web_server,
     zeroed,
@@ -90,12 +90,12 @@ def test_turned_videos_are_detected_in_and_written_upright(cli, tmp_path, model_
     upright = squares((1, 2, BLUE))
     stored = np.rot90(upright[:, ::-1] if mirrored else upright, -degrees // 90)
     source = make_video(tmp_path / "phone.mp4", [stored] * 3, turn=(degrees, mirrored))
-    if not mirrored:  # OpenCV turns frames too, and is the check on which way
-        assert cv2.VideoCapture(str(source)).read()[1][40, 24, 0] > 200
+    if not mirrored:  # PyAV's own reading of the turn is the check on which way
+        assert shown_frame(source)[40, 24, 2] > 200
     row = json.loads(cli("detect", source, "--model", model_file, "--out", "out", "--json").out.splitlines()[-1])
     assert (row["width"], row["height"], row["detections"][0]["xyxy"]) == (128, 64, box_of(1, 2))
-    shown = cv2.VideoCapture(str(tmp_path / "out/phone.mp4")).read()[1]
-    assert shown.shape == upright.shape and shown[40, 24, 0] > 200
+    shown = shown_frame(tmp_path / "out/phone.mp4")
+    assert shown.shape == upright.shape and shown[40, 24, 2] > 200
 
 
 def test_odd_sizes_pixel_shape_and_colours_are_kept(cli, tmp_path, model_file):
@@ -316,7 +316,7 @@ def test_what_is_no_video_is_refused(cli, tmp_path, model_file, detector):
             list(detector.stream(tmp_path / name))
     assert "camera 97" in cli("detect", 97, "--model", model_file).err
     assert "begins with" in cli("detect", "file:///private.mp4", "--model", model_file).err
-    assert "may never end" in cli("detect", 97, "private.mp4", "--model", model_file).err
+    assert "private.mp4: 30 frames" in cli("detect", 97, "private.mp4", "--model", model_file).out
 
 
 @pytest.fixture(scope="module")

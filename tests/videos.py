@@ -64,6 +64,13 @@ def read_video(path):
     return [seconds for seconds, _ in frames], [pixels for _, pixels in frames]
 
 
+def shown_frame(path):
+    """The first, turned as a player turns it."""
+    with av.open(path) as file:
+        frame = next(file.decode(video=0))
+        return np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90)
+
+
 def read_sound(path):
     """When it starts, after the first frame, and its samples."""
     with av.open(path) as file:

@@ -11,8 +11,10 @@ from typer import Argument, Exit, Option
 from yolov3.cli import options
 from yolov3.cli.flags import with_flags
 from yolov3.errors import ImageError
+from yolov3.options.confidence import as_text
 from yolov3.options.declaration import only
-from yolov3.options.detection import DetectOptions, LoadOptions, PredictOptions, Reconnect
+from yolov3.options.detection import LoadOptions, Reconnect
+from yolov3.options.video import DetectCommandOptions, StreamOptions
 from yolov3.utils.files import new_run_folder
 from yolov3.utils.signals import terminating_like_ctrl_c
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 INTERRUPTED = 130
-SOURCES = "Images, videos, folders, patterns such as '*.jpg', a camera's number, or a stream's URL."
+SOURCES = "Images, videos, folders, patterns such as '*.jpg', cameras' numbers, or streams' URLs."
 
 
 @with_flags
@@ -38,14 +40,14 @@ def detect(
     save_csv: Annotated[bool, Option("--save-csv", help="Write detections.csv.")] = False,
     save_txt: Annotated[bool, Option("--save-txt", help="Write YOLO labels, one file for each image.")] = False,
     save_coco: Annotated[bool, Option("--save-coco", help="Write coco-results.json.")] = False,
-    **given: Unpack[PredictOptions],
+    **given: Unpack[DetectCommandOptions],
 ) -> None:
-    """Find objects in images, videos, cameras and streams."""
+    """Find, track, count or blur objects in images, videos, cameras and streams."""
     from yolov3.cli.tally import Tally
     from yolov3.cli.window import Window
     from yolov3.detection.detector import Detector
-    from yolov3.detection.outputs import Output, write_results
-    from yolov3.detection.request import make_request
+    from yolov3.detection.outputs import Output, picture, write_results
+    from yolov3.detection.request import resolved_conf
 
     failures: list[ImageError] = []
 
@@ -55,6 +57,11 @@ def detect(
 
     inputs = _find_inputs(sources, out, skip)
     detector = Detector(model, **only(LoadOptions, given))
+    call_options = only(StreamOptions, given)
+    has_lines = bool(given.get("line"))
+    has_zones = bool(given.get("zone"))
+    is_tracked = given.get("track") or has_lines or has_zones
+    draws_boxes = is_tracked or not given.get("blur")  # a blurred picture is meant to be passed on as it is
     is_wanted: dict[Output, bool] = {
         "images": images and bool(out or not as_json),
         "crops": crop,
@@ -62,9 +69,11 @@ def detect(
         "json": save_json,
         "csv": save_csv,
         "coco": save_coco,
+        "crossings": has_lines,
+        "visits": has_zones,
+        "occupancy": has_zones,
     }
     wanted = [output for output in is_wanted if is_wanted[output]]
-    call_options = only(DetectOptions, given)
     call_options["keep_pixels"] = is_wanted["images"] or crop or show
     results = detector.stream(inputs, skip, reconnect, **call_options)
     tally = Tally(as_json)
@@ -76,15 +85,15 @@ def detect(
         if wanted:
             out = out or new_run_folder("detect")
             out.mkdir(parents=True, exist_ok=True)
-            paths = [item for item in inputs if isinstance(item, Path)]
-            results = stack.enter_context(closing(write_results(results, out, wanted, paths, detector.names, skip)))
+            written = write_results(results, out, wanted, inputs, detector.names, skip, is_tracked, draws_boxes)
+            results = stack.enter_context(closing(written))
         try:
             for found in tally.follow(results, len(inputs)):
-                if window and not window.show(found):
+                if window and not window.show(found, picture(found, draws_boxes)):
                     break
         except KeyboardInterrupt:
             status = 0 if tally.is_live else INTERRUPTED  # it is how a live source is meant to end
-    tally.finish(make_request(detector.model, call_options).thresholds.conf)
+    tally.finish(as_text(resolved_conf(detector.model, call_options)))
     if not tally.done and not status:
         raise ImageError("none of the sources could be read")
     if wanted:
@@ -93,7 +102,7 @@ def detect(
 
 
 def _find_inputs(sources: list[str], out: Path | None, skip: Callable[[ImageError], None]) -> list["Path | Address"]:
-    from yolov3.detection.sources import expand
+    from yolov3.detection.sources import expand, told_apart
 
     inputs = []
     for source in sources:
@@ -108,6 +117,4 @@ def _find_inputs(sources: list[str], out: Path | None, skip: Callable[[ImageErro
             skip(error)
     if not inputs:
         raise ImageError("no images were found")
-    if endless := [item for item in inputs[:-1] if not isinstance(item, Path)]:
-        raise ImageError(f"{endless[0]} may never end, so nothing can come after it; run one command for each")
-    return inputs
+    return sorted(told_apart(inputs), key=lambda item: not isinstance(item, Path))  # a stream may never end

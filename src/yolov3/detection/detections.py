@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image
 
 from yolov3.detection.rows import BoxRow, ImageRow
+from yolov3.detection.tracking.drawing import draw_tracking
+from yolov3.detection.tracking.records import Tracking
 from yolov3.errors import ImageError, Yolov3Error
 from yolov3.media.drawing import draw_detections, save_image, with_heatmap
 from yolov3.media.images import ImageLike, read_image
@@ -57,6 +59,7 @@ class Detections:
     pixels: np.ndarray | None = None  # if they were asked for
     is_capped: bool = False  # max_det left boxes out
     track_id: np.ndarray | None = None  # int64 [N], if the boxes were tracked
+    tracking: Tracking | None = None  # and then the trails, and the counts of the lines and zones
 
     @classmethod
     def of(
@@ -188,6 +191,8 @@ class Detections:
         """The image with the boxes on it. Give its RGB `pixels` to save reading it again."""
         pixels = self.rgb() if pixels is None else pixels
         image = Image.fromarray(pixels if self.heatmap is None else with_heatmap(pixels, self.heatmap))
+        if self.tracking and self.track_id is not None:
+            draw_tracking(image, self.tracking, self.track_id.tolist())
         return draw_detections(image, self.xyxy, self.class_id, self.names, self.confidence, self.track_id, **options)
 
     @checked

@@ -15,9 +15,10 @@ import numpy as np
 from yolov3.backends import make_backend
 from yolov3.detection.detections import Detections
 from yolov3.detection.pipeline import OnError, Pipeline, raise_error
-from yolov3.detection.request import Request, make_request
-from yolov3.detection.sources import Source, each_input, expand, is_single, is_video, open_video
-from yolov3.errors import ImageError, VideoError, Yolov3Error
+from yolov3.detection.request import make_request
+from yolov3.detection.sources import Source, each_input, expand, is_single, is_video
+from yolov3.detection.streams import Streams
+from yolov3.errors import ImageError, Yolov3Error
 from yolov3.formats import ModelLike, load_model
 from yolov3.media.arrays import Tensor
 from yolov3.media.images import ImageLike
@@ -25,6 +26,7 @@ from yolov3.model.limits import check_size
 from yolov3.ops.size import Size
 from yolov3.options.declaration import checked, only, select
 from yolov3.options.detection import BackendOptions, Cfg, DetectOptions, DetectorOptions, Names, Reconnect
+from yolov3.options.video import ImageOptions, StreamOptions
 from yolov3.utils.notebook import in_notebook
 from yolov3.utils.terminal import progress_bar
 
@@ -52,29 +54,29 @@ class Detector:
         self._has_warned_of_cap = False
 
     @overload
-    def __call__(self, source: ImageLike | Tensor, **options: Unpack[DetectOptions]) -> Detections: ...  # type: ignore[overload-overlap]
+    def __call__(self, source: ImageLike | Tensor, **options: Unpack[ImageOptions]) -> Detections: ...  # type: ignore[overload-overlap]
 
     @overload
-    def __call__(self, source: Iterable[ImageLike | Tensor], **options: Unpack[DetectOptions]) -> list[Detections]: ...
+    def __call__(self, source: Iterable[ImageLike | Tensor], **options: Unpack[ImageOptions]) -> list[Detections]: ...
 
     @checked
-    def __call__(self, source: Any, **options: Unpack[DetectOptions]) -> Detections | list[Detections]:
+    def __call__(self, source: Any, **options: Unpack[ImageOptions]) -> Detections | list[Detections]:
         """`Detections` for a path, bytes, a PIL image, an RGB array or a tensor, and a list of them for a list.
 
         A folder, a pattern or a 4-D array also gives a list. Type checkers cannot tell those from one image, so typed
         code should use `stream` for them.
         """
-        request = make_request(self.model, options)
+        streams = self._streams(options)
         # A list's results must line up with it, so there a bad image is an error. In a folder it is skipped.
         on_error = log.warning if isinstance(source, str | os.PathLike) else raise_error
         inputs = self._inputs(source, on_error, with_videos=False)
         images = map(_refuse_video, inputs)
         if is_single(source):
-            return self._noting_cap(self.pipeline.detect(next(images), request))
+            return self._noting_cap(streams.image(next(images)))
         total = operator.length_hint(inputs) or operator.length_hint(source)
         results = []
         with progress_bar("Detecting", total, in_notebook()) as update:
-            for found in self.pipeline.map(images, request, on_error):
+            for found in streams.images(images, on_error):
                 results.append(self._noting_cap(found))
                 update(advance=1)
         return results
@@ -90,14 +92,15 @@ class Detector:
         source: Source | Iterable[Source],
         on_error: OnError | None = None,
         reconnect: Reconnect = 60,
-        **options: Unpack[DetectOptions],
+        **options: Unpack[StreamOptions],
     ) -> Generator[Detections, None, None]:
         """Detections for each image or frame in turn, in flat memory. `source` may be a video, a URL or a camera.
 
         What cannot be read goes to `on_error`, which by default logs it, or raises it for a lone video. A live source
-        gives its newest frame each time, and is given up when it has been lost for `reconnect` seconds.
+        gives its newest frame each time, and is given up when it has been lost for `reconnect` seconds. Several
+        live sources run side by side, and their results come mixed.
         """
-        return self._stream(source, make_request(self.model, options), on_error, reconnect)
+        return self._stream(source, self._streams(options, reconnect), on_error)
 
     def forward(self, batch: np.ndarray) -> list[np.ndarray]:
         """The network alone: uint8 RGB [N, H, W, 3] to float32 [N, H / stride, W / stride, channels] for each head."""
@@ -110,21 +113,17 @@ class Detector:
             self._checked_sizes.add(size)
         return self.backend.forward(np.ascontiguousarray(batch))
 
-    def _stream(
-        self, source: Any, request: Request, on_error: OnError | None, reconnect: float
-    ) -> Generator[Detections, None, None]:
+    def _streams(self, options: Any, reconnect: float = 0) -> Streams:
+        return Streams(self.pipeline, make_request(self.model, options), len(self.names), options, reconnect)
+
+    def _stream(self, source: Any, streams: Streams, on_error: OnError | None) -> Generator[Detections, None, None]:
         skip = on_error or log.warning
+        on_video_error = raise_error if on_error is None and is_single(source) else skip
         for are_videos, inputs in itertools.groupby(self._inputs(source, skip), is_video):
-            if not are_videos:
-                yield from self._noting_caps(self.pipeline.map(inputs, request, skip))
-                continue
-            for video in inputs:
-                try:
-                    yield from self._stream_video(video, request, reconnect)
-                except VideoError as error:
-                    if on_error is None and is_single(source):
-                        raise
-                    skip(error)
+            if are_videos:
+                yield from self._noting_caps(streams.videos(inputs, on_video_error))
+            else:
+                yield from self._noting_caps(streams.images(inputs, skip))
 
     def _inputs(self, source: Any, on_error: OnError, with_videos: bool = True) -> Iterator[Any]:
         """Tells the back end how many there are, where that can be known."""
@@ -135,12 +134,6 @@ class Detector:
         if not is_single(source):
             self.backend.expect(operator.length_hint(source))
         return each_input(source, on_error, with_videos)
-
-    def _stream_video(self, video: Any, request: Request, reconnect: float) -> Iterator[Detections]:
-        frames, is_live = open_video(video, reconnect)
-        if is_live:  # working ahead would only make each frame older
-            return self._noting_caps(self.pipeline.detect(frame, request) for frame in frames)
-        return self._noting_caps(self.pipeline.map(frames, request))
 
     def _noting_caps(self, results: Generator[Detections, None, None]) -> Iterator[Detections]:
         with closing(results):

@@ -4,18 +4,19 @@ import glob
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from yolov3.detection.pipeline import OnError
 from yolov3.errors import ImageError
 from yolov3.media import images, video
-from yolov3.media.images import ImageLike, read_image
-from yolov3.media.video import Address, Frame
+from yolov3.media.arrays import snapshot
+from yolov3.media.images import ImageLike
+from yolov3.media.video import Address
 from yolov3.utils.files import PathLike, walk_files
 
 Source = ImageLike | int | Address
@@ -30,7 +31,7 @@ def is_collection(source: PathLike) -> bool:
 def is_single(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return not is_collection(source)
-    if isinstance(source, np.ndarray):
+    if hasattr(source, "ndim"):  # an array or a tensor
         return source.ndim != 4
     return isinstance(source, bytes | io.IOBase) or hasattr(source, "shape") or not isinstance(source, Iterable)
 
@@ -76,19 +77,19 @@ def each_input(source: Any, on_error: OnError, with_videos: bool = True) -> Iter
         is_borrowed = not isinstance(source, list | tuple | np.ndarray)
         for item in source:
             try:
-                is_reused = is_borrowed and isinstance(item, np.ndarray | Image.Image)
-                yield from each_input(read_image(item).pixels.copy() if is_reused else item, on_error, with_videos)
+                yield from each_input(snapshot(item) if is_borrowed else item, on_error, with_videos)
             except ImageError as error:
                 on_error(error)
 
 
-def open_video(source: Path | Address, reconnect: float) -> tuple[Iterable[Frame], bool]:
-    """Its frames, and whether it is live."""
-    from yolov3.media.video.live import Feed  # FFmpeg takes a tenth of a second to load
-    from yolov3.media.video.reading import Video
-
-    opened = Video(source)
-    return Feed(opened, reconnect) if opened.is_live else opened, opened.is_live
+def told_apart(sources: Iterable[Path | Address]) -> Iterator[Path | Address]:
+    """A recorder's channels often differ only in the query, which is never shown. Later ones get #2, #3 and so on."""
+    counts: Counter[str] = Counter()
+    for source in sources:
+        if isinstance(source, Address):
+            counts[source.public] += 1
+            source = Address(source.location, counts[source.public])
+        yield source
 
 
 def _stream_address(url: str) -> Address:

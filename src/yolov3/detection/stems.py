@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -13,16 +13,22 @@ from yolov3.utils.files import create_new
 class Stems:
     """Stems keep the subfolders of the sources. One that is taken gets -2, -3 and so on."""
 
-    def __init__(self, sources: Iterable[Path]) -> None:
+    def __init__(self, sources: Sequence[Path | Address]) -> None:
         self._resolved_parts = lru_cache(maxsize=64)(lambda folder: folder.resolve().parts)
-        folders = {self._resolved_parts(folder) for folder in {source.parent for source in sources}}
+        parents = {source.parent for source in sources if isinstance(source, Path)}
+        folders = {self._resolved_parts(folder) for folder in parents}
         shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders))
         self._shared_parts = max(len(list(shared)), 1)
         self._last_numbers: dict[str, int] = {}  # for each reserved stem, the number that its latest namesake got
         self._lock = threading.Lock()
+        self._promised: dict[Path | Address, Path] = {}
+        # Streams are numbered in the order in which they were given, not that in which they answer.
+        self._promised = {source: self.reserve(source) for source in sources if isinstance(source, Address)}
 
     def reserve(self, source: Path | Address) -> Path:
         """A stem that no other source of this run has, on any file system."""
+        if source in self._promised:
+            return self._promised.pop(source)
         if isinstance(source, Address):
             wanted = "camera" if source.is_camera else "stream"
         else:

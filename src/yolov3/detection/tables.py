@@ -6,7 +6,7 @@ Each image's rows are flushed as they come, so that they survive however the run
 import csv
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from yolov3.model.class_names import coco_category_ids, coco_image_id
 from yolov3.utils.files import create_unused, safe_cell
 
 Table = Iterator[Callable[[Detections], object]]
+WriteRows = Callable[[Iterable[Iterable[object]]], None]
 CSV_COLUMNS = ("source", "frame", "name", "class_id", "confidence", "left", "top", "right", "bottom")
 END_OF_LIST = b"\n]\n"
 
@@ -27,20 +28,41 @@ def json_lines(folder: Path) -> Table:
 
 
 @contextmanager
-def spreadsheet(folder: Path) -> Table:
+def spreadsheet(folder: Path, has_seconds: bool, is_tracked: bool) -> Table:
+    """The columns that only some runs have come last, so that the others are always in the same places."""
+
     def add(found: Detections) -> None:
-        source = safe_cell(found.source or "")
-        for box in found:
-            writer.writerow(
-                [source, found.frame, safe_cell(box["name"]), box["class_id"], box["confidence"], *box["xyxy"]]
-            )
+        seconds = [found.seconds if found.clip else None] if has_seconds else []
+        rows = [
+            [found.source, found.frame, box["name"], box["class_id"], box["confidence"], *box["xyxy"], *seconds]
+            for box in found
+        ]
+        if found.track_id is not None:
+            rows = [[*row, track_id] for row, track_id in zip(rows, found.track_id.tolist())]
+        write(rows)
+
+    columns = CSV_COLUMNS + (("seconds",) if has_seconds else ()) + (("track_id",) if is_tracked else ())
+    with csv_file(folder / "detections.csv", columns) as write:
+        yield add
+
+
+@contextmanager
+def csv_file(path: Path, columns: Sequence[str]) -> Iterator[WriteRows]:
+    def write(rows: Iterable[Iterable[object]]) -> None:
+        writer.writerows(map(_cell, row) for row in rows)
         file.flush()
 
     # Without the byte-order mark, Excel garbles other scripts.
-    with create_unused(folder / "detections.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+    with create_unused(path).open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(CSV_COLUMNS)
-        yield add
+        write([columns])
+        yield write
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return safe_cell(value)
+    return round(value, 6) if isinstance(value, float) else value
 
 
 @contextmanager
@@ -70,6 +92,3 @@ def coco_results(folder: Path) -> Table:
         file.write(b"[" + END_OF_LIST)
         file.flush()
         yield add
-
-
-TABLES = {"json": json_lines, "csv": spreadsheet, "coco": coco_results}

@@ -1,9 +1,10 @@
 """Video files, cameras and streams. These types cost nothing to import; reading and writing load FFmpeg."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,23 @@ class Address:
     """A stream's URL, or a camera's number or device."""
 
     location: str
+    namesake: int = 1  # 2 for the second source of a run that is shown by the same name, and so on
 
     @property
     def is_camera(self) -> bool:
         return "://" not in self.location
 
+    @property
+    def names_a_file(self) -> bool:
+        """Whether it is a web address that ends as a video file does. A few of those are live all the same."""
+        is_web = self.location.lower().startswith("http")
+        return is_web and PurePosixPath(self.public).suffix.lower() in SUFFIXES - {".mjpeg", ".mjpg"}
+
     def __repr__(self) -> str:
+        return self.public if self.namesake == 1 else f"{self.public}#{self.namesake}"
+
+    @property
+    def public(self) -> str:
         """Without the login, the query and an RTMP key, where sources take their passwords."""
         scheme, separator, rest = self.location.partition("://")
         before_secrets = re.split(r"\?|(?<=[/&_;])(?i:password|passwd|pwd)=", rest)[0]
@@ -39,7 +51,7 @@ class Address:
         return scheme + separator + rest
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Clip:
     """What holds for all the frames of a video."""
 
@@ -53,6 +65,11 @@ class Clip:
     is_live: bool
     pixel_aspect: Fraction
     colours: tuple[int, int, int]  # FFmpeg's numbers for the matrix, the primaries and the transfer curve
+    has_ended: bool = False  # its last result has been given out
+
+    def thinned(self, every: int) -> "Clip":
+        """The clip of every so many of its frames."""
+        return replace(self, rate=self.rate / every, frames=math.ceil(self.frames / every))
 
 
 class Frame(NamedTuple):

@@ -29,10 +29,12 @@ class Received(NamedTuple):
 class Feed:
     """A thread decodes every frame, as each depends on those before it, and keeps only the last."""
 
-    def __init__(self, video: Video, patience: float) -> None:
+    def __init__(self, video: Video, patience: float, stop: threading.Event | None = None) -> None:
+        """Another thread may end the frames with `stop`."""
         self._video = video
         self._patience = patience
         self._changed = threading.Condition()
+        self._stop = stop or threading.Event()
         self._is_stopped = threading.Event()
         self._newest: Received | None = None
         self._received = 0
@@ -40,23 +42,32 @@ class Feed:
         self._ending: Exception | None = None
 
     def __iter__(self) -> Generator[Frame, None, None]:
+        return self.frames()
+
+    def frames(self, every: int = 1) -> Generator[Frame, None, None]:
         """Frames keep their numbers, so those that were passed over leave gaps. Times are those of arrival."""
         reader = threading.Thread(target=self._read, name="yolov3-feed", daemon=True)
         reader.start()
         first: tuple[Clip, float] | None = None
+        next_number = 0
         try:
             while True:
                 with self._changed:
-                    while not (self._newest or self._ending):
+                    while not (self._newest or self._ending or self._stop.is_set()):
                         self._changed.wait(0.2)  # on Windows, an endless wait would not hear Ctrl-C
                     newest = self._newest
                     self._newest = None
+                if self._stop.is_set():
+                    return
                 if newest is None:
                     assert self._ending
                     raise self._ending
                 video, decoded, number, arrival = newest
+                if number < next_number:
+                    continue
+                next_number = number + every
                 pixels, clip = video.upright(decoded)
-                first = first or (clip, arrival)
+                first = first or (clip.thinned(every), arrival)
                 first_clip, first_arrival = first
                 yield Frame(pixels, first_clip, number, arrival - first_arrival)
         finally:

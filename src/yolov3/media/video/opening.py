@@ -39,7 +39,7 @@ def open_container(source: Path | Address, losses: list[str] | None = None) -> I
             return _camera(source.location)
         if not source.location.lower().startswith("http"):
             return _stream(source.location)
-        if not str(source).lower().endswith(".m3u8"):
+        if not source.public.lower().endswith(".m3u8"):
             with suppress(av.error.ArgumentError):  # how FFmpeg refuses a format that is not on its list
                 return _stream(source.location)
         return _hls(source.location, losses)

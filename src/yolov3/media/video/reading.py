@@ -5,12 +5,9 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
 
 import av
-import cv2
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from yolov3.errors import VideoError
 from yolov3.media.image_files import MAX_PIXELS
@@ -18,40 +15,11 @@ from yolov3.media.video import Address, Clip, Frame
 from yolov3.media.video.damage import Damage
 from yolov3.media.video.opening import cause, describe, fraction, open_container, packets
 from yolov3.media.video.timeline import Timeline
+from yolov3.media.video.turning import Converter, Turn
 from yolov3.ops.size import Size
 
 USUAL_RATE = Fraction(25)
 FINE_TIME_BASE = Fraction(1, 90_000)
-
-
-class Turn(NamedTuple):
-    """What makes a stored frame upright: swap its axes, and then reverse them."""
-
-    swaps: bool = False
-    mirrors: bool = False
-    inverts: bool = False
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Turn":
-        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
-            return cls()
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # it shows (x, y) at (ax + cy, bx + dy)
-        if abs(a) < abs(b):
-            return cls(swaps=True, mirrors=c < 0, inverts=b < 0)
-        return cls(mirrors=a < 0, inverts=d < 0)
-
-    def size(self, width: int, height: int) -> Size:
-        return Size(height, width) if self.swaps else Size(width, height)
-
-    def pixel_aspect(self, stored: Fraction | None) -> Fraction:
-        aspect = stored or Fraction(1)
-        return 1 / aspect if self.swaps else aspect
-
-    def apply(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = cv2.transpose(pixels) if self.swaps else pixels
-        if self.mirrors or self.inverts:
-            return cv2.flip(pixels, -1 if self.mirrors and self.inverts else int(self.mirrors))
-        return np.ascontiguousarray(pixels)
 
 
 class Video:
@@ -65,7 +33,7 @@ class Video:
         self.is_live = True
         self._is_open = False
         self._losses: list[str] = []
-        self._converter = VideoReformatter()
+        self._converter = Converter()
         self._described: tuple[Clip, Turn] | None = None
         if not (isinstance(source, Address) and source.is_camera):
             self.open()
@@ -88,14 +56,21 @@ class Video:
         return self
 
     def __iter__(self) -> Generator[Frame, None, None]:
-        """Every frame. A fault in the file is raised after all that could be read."""
+        return self.frames()
+
+    def frames(self, every: int = 1) -> Generator[Frame, None, None]:
+        """Every so many frames, from the first. A fault in the file is raised after all that could be read."""
         timeline = None
+        thinned = None
         for number, decoded in enumerate(self.decode()):
-            pixels, clip = self.upright(decoded)
+            clip, _ = self._description(decoded)
+            thinned = thinned or clip.thinned(every)
             timeline = timeline or Timeline(float(clip.time_base))
             step = float(1 / clip.rate)
             stamp = number * step if decoded.time is None else decoded.time - clip.start
-            yield Frame(pixels, clip, number, timeline.place(stamp, step))
+            seconds = timeline.place(stamp, step)
+            if number % every == 0:
+                yield Frame(self.upright(decoded)[0], thinned, number, seconds)
 
     def decode(self) -> Generator[av.VideoFrame, None, None]:
         self.open()
@@ -114,7 +89,7 @@ class Video:
     def upright(self, decoded: av.VideoFrame) -> tuple[np.ndarray, Clip]:
         clip, turn = self._description(decoded)
         try:
-            return turn.apply(self._converter.reformat(decoded, format="rgb24", threads=1).to_ndarray()), clip
+            return self._converter.convert(decoded, turn), clip
         except av.FFmpegError:
             raise VideoError(f"{describe(self.source)} has colours that FFmpeg cannot turn into RGB") from None
 

@@ -1,0 +1,136 @@
+"""`blur`: results whose pixels no longer hold the objects that were detected.
+
+Everything that is drawn, cropped or shown comes from a result's pixels, so no output can hold what is hidden here.
+"""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from yolov3.detection.detections import Detections
+from yolov3.detection.request import Request
+from yolov3.detection.tracking.following import assign_tracks, is_strong
+from yolov3.detection.tracking.tracker import Track, Tracker
+from yolov3.media.hiding import hide
+from yolov3.ops.boxes import centres, sizes
+from yolov3.ops.nms import sparse_nms
+
+MAX_BOXES = 10_000  # an image with more is hidden whole
+HOLD_SECONDS = 2  # after an object was last detected
+LEAD_SECONDS = 1  # before it is first detected; frames wait for so long
+LEAST_FRAMES = 2  # of either, where frames are far apart
+MAX_WAITING_BYTES = 512 << 20
+VELOCITY_SECONDS = 0.5  # of sightings that are kept, to tell how the object moves
+DRIFT = 0.25  # how far an unseen object may stray from its course, in its sizes a second
+
+
+def uncapped(request: Request) -> Request:
+    """The request to detect with. A box that `max_det` or `agnostic` leaves out must be hidden all the same."""
+    thresholds = request.thresholds._replace(max_det=max(MAX_BOXES, request.thresholds.max_det), agnostic=False)
+    return request._replace(thresholds=thresholds, max_det_of_tiles=None, keep_pixels=True)
+
+
+def capped(found: Detections, request: Request) -> Detections:
+    """Of the result for `uncapped(request)`, the boxes that `request` asks for."""
+    thresholds = request.thresholds
+    [rows] = is_strong(found, thresholds.confs(len(found.names))).nonzero()
+    if thresholds.agnostic:
+        rows = rows[np.sort(np.unique(found.xyxy[rows], axis=0, return_index=True)[1])]  # each box's best label
+        rows = rows[sparse_nms(found.xyxy[rows], np.zeros_like(rows), thresholds.iou, thresholds.diou_beta)]
+    kept = rows[: request.max_det_of_tiles if request.tile else thresholds.max_det]
+    return replace(found[kept], is_capped=found.is_capped or len(kept) < len(rows))
+
+
+def blur_image(found: Detections, confs: np.ndarray) -> Detections:
+    return _hidden(found, found.xyxy[is_strong(found, confs)])
+
+
+def blur_video(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Detections]:
+    """Objects are tracked, and are hidden along their course in the frames before, between and after their boxes."""
+    tracker = Tracker(trusts_every_box=True)
+    courses: defaultdict[Track, _Course] = defaultdict(_Course)
+    waiting: deque[tuple[int, Detections]] = deque()
+
+    def finish_oldest() -> Detections:
+        index, found = waiting.popleft()
+        regions = {track: course.region(index, found.seconds) for track, course in courses.items()}
+        for track, region in regions.items():
+            if region is None:
+                del courses[track]
+        return _hidden(found, np.array([region for region in regions.values() if region is not None]))
+
+    for index, found in enumerate(results):
+        for row, track in assign_tracks(tracker, found, confs).items():
+            courses[track].coming.append(_Seen(index, found.seconds, found.xyxy[row]))
+        waiting.append((index, found))
+        while len(waiting) > LEAST_FRAMES and (
+            found.seconds - waiting[0][1].seconds >= LEAD_SECONDS
+            or len(waiting) * found.rgb().nbytes > MAX_WAITING_BYTES
+        ):
+            yield finish_oldest()
+    while waiting:
+        yield finish_oldest()
+
+
+def _hidden(found: Detections, xyxy: np.ndarray) -> Detections:
+    pixels = hide(found.rgb(), np.array([[0, 0, *found.size]]) if found.is_capped else xyxy)
+    is_path = isinstance(found.image, str | os.PathLike)
+    return replace(found, pixels=pixels, image=found.image if is_path else pixels)
+
+
+class _Seen(NamedTuple):
+    place: int  # of the frame, among those that were detected in
+    seconds: float
+    xyxy: np.ndarray
+
+
+class _Course:
+    """One object's boxes, around the frame that is being hidden."""
+
+    def __init__(self) -> None:
+        self.coming: deque[_Seen] = deque()
+        self._past: deque[_Seen] = deque()
+
+    def region(self, place: int, seconds: float) -> np.ndarray | None:
+        """The box that holds the object in this frame, or None if it has been gone for too long."""
+        previous = self._past[-1] if self._past else None
+        present = self.coming.popleft() if self.coming and self.coming[0].place == place else None
+        following = self.coming[0] if self.coming else None
+        if previous and not (present or following) and self._is_over(previous, place, seconds):
+            return None
+        if present:
+            self._remember(present)
+        # A box may hold only part of its object, so those of the neighbouring sightings are moved here too.
+        nearest = [seen for seen in (previous, present, following) if seen]
+        velocity = self._velocity()
+        boxes = [seen.xyxy + velocity * (seconds - seen.seconds) for seen in nearest]
+        if present:
+            return _hull(boxes)
+        closest = min(nearest, key=lambda seen: abs(seconds - seen.seconds))
+        drift = DRIFT * min(abs(seconds - closest.seconds), HOLD_SECONDS) * sizes(closest.xyxy)
+        return _hull(boxes + [seen.xyxy for seen in nearest]) + np.concatenate([-drift, drift])  # it may have stopped
+
+    @staticmethod
+    def _is_over(last: _Seen, place: int, seconds: float) -> bool:
+        return seconds - last.seconds > HOLD_SECONDS and place - last.place > LEAST_FRAMES
+
+    def _remember(self, seen: _Seen) -> None:
+        self._past.append(seen)
+        while len(self._past) > 2 and seen.seconds - self._past[0].seconds > VELOCITY_SECONDS:
+            self._past.popleft()
+
+    def _velocity(self) -> np.ndarray:
+        """Of the four edges, in pixels a second."""
+        first = (self._past or self.coming)[0]
+        last = (self.coming or self._past)[-1]
+        shift = centres(last.xyxy) - centres(first.xyxy)
+        return np.tile(shift / (last.seconds - first.seconds or 1), 2)
+
+
+def _hull(boxes: list[np.ndarray]) -> np.ndarray:
+    stacked = np.array(boxes)
+    return np.concatenate([stacked[:, :2].min(0), stacked[:, 2:].max(0)])

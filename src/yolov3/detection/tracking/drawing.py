@@ -1,0 +1,64 @@
+"""Zones, lines, their running totals and the tracks' trails on a frame."""
+
+import math
+
+from PIL import Image, ImageDraw
+
+from yolov3.detection.tracking.records import Direction, LineCount, Tracking, ZoneCount
+from yolov3.media.drawing import Colour, Mark, Tag, drawing_scale, track_colour
+from yolov3.ops.size import Size
+from yolov3.options.video import Point
+
+LINE_COLOUR = (255, 214, 10)
+ZONE_COLOUR = (48, 219, 240)
+ZONE_OPACITY = 40  # of 255
+TOTALS_PLACE = 0.1  # along a line, where they are seldom in the objects' way
+STEPS: dict[Direction, Point] = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}
+
+
+def draw_tracking(image: Image.Image, tracking: Tracking, track_ids: list[int]) -> None:
+    """Draw on `image`, with the trails of these tracks."""
+    scale = drawing_scale(Size(*image.size))
+    thickness = max(round(2 * scale), 1)
+    font_size = max(round(16 * scale), 10)
+    draw = ImageDraw.Draw(image, "RGBA")
+    for zone in tracking.zones:
+        draw.polygon(zone.points, (*ZONE_COLOUR, ZONE_OPACITY))
+        draw.line(zone.points + zone.points[:1], ZONE_COLOUR, thickness)
+    for line in tracking.lines:
+        draw.line(line.points, LINE_COLOUR, thickness)
+    for track_id in track_ids:
+        draw.line(tracking.trails[track_id], track_colour(track_id), thickness)
+    for number, zone in enumerate(tracking.zones, 1):
+        _draw_occupancy(image, zone, number, font_size)
+    for number, line in enumerate(tracking.lines, 1):
+        _draw_totals(image, line, f"line {number} " if len(tracking.lines) > 1 else "", font_size)
+
+
+def _draw_occupancy(image: Image.Image, zone: ZoneCount, number: int, font_size: int) -> None:
+    tag = _tag(f"zone {number}: {zone.occupancy.total()} now, {zone.visits} in all", ZONE_COLOUR, font_size)
+    x, y = min(zone.points, key=lambda point: point[::-1])
+    _draw_within(image, tag, (x, y - tag.size.height))
+
+
+def _draw_totals(image: Image.Image, line: LineCount, prefix: str, font_size: int) -> None:
+    """Each direction's total stands on the side to which it leads."""
+    (x1, y1), (x2, y2) = sorted(line.points, key=sum)
+    x = x1 + TOTALS_PLACE * (x2 - x1)
+    y = y1 + TOTALS_PLACE * (y2 - y1)
+    for direction in line.directions:
+        tag = _tag(f"{prefix}{direction}: {line.towards(direction).total()}", LINE_COLOUR, font_size)
+        step_x, step_y = STEPS[direction]
+        width, height = tag.size
+        gap = font_size / 4
+        corner = x + step_x * (width / 2 + gap) - width / 2, y + step_y * (height / 2 + gap) - height / 2
+        _draw_within(image, tag, corner)
+
+
+def _tag(text: str, colour: Colour, font_size: int) -> Tag:
+    return Tag(Mark((), colour, text), font_size)
+
+
+def _draw_within(image: Image.Image, tag: Tag, corner: Point) -> None:
+    left, top = (max(min(math.floor(start), room - side), 0) for start, room, side in zip(corner, image.size, tag.size))
+    tag.draw(image, (left, top))

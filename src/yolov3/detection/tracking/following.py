@@ -1,0 +1,140 @@
+"""From the detections of one video's frames to the same with track ids, trails and counts."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from yolov3.detection.detections import Detections
+from yolov3.detection.request import Request
+from yolov3.detection.tracking.association import Boxes
+from yolov3.detection.tracking.lines import LineCounter
+from yolov3.detection.tracking.records import Sighting, Tracking
+from yolov3.detection.tracking.tracker import Track, Tracker
+from yolov3.detection.tracking.zones import ZoneCounter
+from yolov3.options.video import Shape, as_text
+
+log = logging.getLogger(__name__)
+WEAK_SHARE = 0.4  # of `conf`: a box that reaches this much may continue a track
+TRAIL_POINTS = 25
+IMAGE_SECONDS = 1 / 25  # how long each of a sequence of images is taken to last
+
+Tracked = tuple[Detections, dict[int, Track]]  # with the track of each row that has one
+
+
+def weakened(request: Request) -> Request:
+    """The request to detect with, so that the tracker gets weak boxes too."""
+    thresholds = request.thresholds
+    class_conf = thresholds.class_conf and tuple(WEAK_SHARE * conf for conf in thresholds.class_conf)
+    return request._replace(thresholds=thresholds._replace(conf=WEAK_SHARE * thresholds.conf, class_conf=class_conf))
+
+
+def is_strong(found: Detections, confs: np.ndarray) -> np.ndarray:
+    """`confs` has the threshold of each class."""
+    return found.confidence > confs[found.class_id]
+
+
+def assign_tracks(tracker: Tracker, found: Detections, confs: np.ndarray) -> dict[int, Track]:
+    boxes = Boxes(found.xyxy, found.class_id, is_strong(found, confs))
+    return tracker.update(boxes, found.confidence, found.seconds, found.size)
+
+
+def follow(
+    results: Iterable[Detections], confs: np.ndarray, lines: Sequence[Shape] = (), zones: Sequence[Shape] = ()
+) -> Iterator[Detections]:
+    """Only the boxes of confirmed tracks are kept, each with its track's class."""
+    scene = None
+    for found, tracks in _confirmed(results, confs):
+        scene = scene or _Scene(found, lines, zones)
+        if found.is_capped and not is_strong(found, confs)[-1:].any():  # only weak boxes were left out
+            found = replace(found, is_capped=False)
+        yield scene.update(found, tracks)
+
+
+def _confirmed(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Tracked]:
+    """A frame waits until its new tracks are confirmed or given up, so that objects have ids from their first frame.
+
+    A live frame does not wait, since it would go stale.
+    """
+    tracker = None
+    waiting: deque[Tracked] = deque()
+    for found in results:
+        tracker = tracker or Tracker(trusts_every_box=not found.clip)
+        waiting.append((found, assign_tracks(tracker, found, confs)))
+        is_live = found.clip and found.clip.is_live
+        while waiting and (is_live or all(track.id or track.has_ended for track in waiting[0][1].values())):
+            yield waiting.popleft()
+    if tracker:
+        tracker.finish()
+    yield from waiting
+
+
+class _Scene:
+    """The trails, lines and zones of one video."""
+
+    def __init__(self, first: Detections, lines: Sequence[Shape], zones: Sequence[Shape]) -> None:
+        self._lines = [LineCounter(number, _in_pixels(line, first)) for number, line in enumerate(lines, 1)]
+        self._zones = [ZoneCounter(number, _in_pixels(zone, first)) for number, zone in enumerate(zones, 1)]
+        self._names = first.names
+        self._trails: dict[Track, Shape] = {}
+        self._ended_tracks: Counter[str] = Counter()
+        self._seconds = first.seconds - (float(1 / first.clip.rate) if first.clip else IMAGE_SECONDS)
+
+    def update(self, found: Detections, track_of_row: dict[int, Track]) -> Detections:
+        rows = sorted(row for row, track in track_of_row.items() if track.id)
+        tracks = [track_of_row[row] for row in rows]
+        xyxy = found.xyxy[rows]
+        return replace(
+            found,
+            xyxy=xyxy,
+            confidence=found.confidence[rows],
+            class_id=np.array([track.class_id for track in tracks], np.int64),
+            track_id=np.array([track.id for track in tracks], np.int64),
+            tracking=self._count(found, tracks, xyxy),
+        )
+
+    def _count(self, found: Detections, tracks: list[Track], xyxy: np.ndarray) -> Tracking:
+        sightings = {}
+        for track, (left, top, right, bottom) in zip(tracks, xyxy.tolist()):
+            centre = (left + right) / 2, (top + bottom) / 2
+            sightings[track.id] = Sighting(track.id, self._names[track.class_id], *centre, right - left, bottom - top)
+            self._trails[track] = (*self._trails.get(track, ())[1 - TRAIL_POINTS :], centre)
+        step = found.seconds - self._seconds
+        self._seconds = found.seconds
+        crossings = [new for line in self._lines for new in line.update(sightings, found.frame, found.seconds)]
+        visits = [new for zone in self._zones for new in zone.update(sightings, found.frame, found.seconds, step)]
+        self._forget_ended(found.seconds)
+        track_counts = self._ended_tracks.copy()
+        track_counts.update(self._names[track.class_id] for track in self._trails)
+        return Tracking(
+            tracks=track_counts,
+            trails={track.id: self._trails[track] for track in tracks},
+            lines=tuple(line.count for line in self._lines),
+            zones=tuple(zone.count for zone in self._zones),
+            crossings=tuple(crossings),
+            visits=tuple(visits),
+        )
+
+    def _forget_ended(self, seconds: float) -> None:
+        """The tracker may be some frames ahead, so a track that has ended there can still have sightings to come."""
+        for track in [track for track in self._trails if track.has_ended and track.last_seen < seconds]:
+            del self._trails[track]
+            self._ended_tracks[self._names[track.class_id]] += 1
+            for line in self._lines:
+                line.forget(track.id)
+            for zone in self._zones:
+                zone.forget(track.id)
+
+
+def _in_pixels(shape: Shape, found: Detections) -> Shape:
+    """Coordinates that are all from 0 to 1 are shares of the frame's width and height."""
+    width, height = found.size
+    xs, ys = zip(*shape)
+    if min(xs + ys) >= 0 and max(xs + ys) <= 1:
+        return tuple((x * width, y * height) for x, y in shape)
+    if max(xs) <= 0 or max(ys) <= 0 or min(xs) >= width or min(ys) >= height:
+        source = found.source or "the image"
+        log.warning("%s lies outside %s, which is %s, so it will count nothing.", as_text(shape), source, found.size)
+    return shape
