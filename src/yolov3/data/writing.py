@@ -3,7 +3,7 @@
 import logging
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -83,19 +83,24 @@ def _written_aside(out: Path) -> Iterator[Path]:
         shutil.rmtree(aside, ignore_errors=True)
 
 
-def _entries(splits: Mapping[str, Sequence[Sample]], writer: Writer) -> Splits:
-    """No two images get the same stem, in any letter case."""
-    uses: dict[str, int] = {}
+class UniqueNames:
+    """File names for copies of images. No two get the same stem, in any letter case."""
 
-    def unique_name(path: Path) -> str:
+    def __init__(self, taken_stems: Iterable[str] = ()) -> None:
+        self._uses = {stem.casefold(): 1 for stem in taken_stems}
+
+    def __call__(self, path: Path) -> str:
         original = NOT_IN_XML.sub("_", path.stem).replace("\\", "_").strip() or "image"
         stem = original
-        while stem.casefold() in uses:
-            uses[original.casefold()] += 1
-            stem = f"{original}-{uses[original.casefold()]}"
-        uses[stem.casefold()] = 1
+        while stem.casefold() in self._uses:
+            self._uses[original.casefold()] += 1
+            stem = f"{original}-{self._uses[original.casefold()]}"
+        self._uses[stem.casefold()] = 1
         return stem + path.suffix
 
+
+def _entries(splits: Mapping[str, Sequence[Sample]], writer: Writer) -> Splits:
+    unique_name = UniqueNames()
     return {
         split: [Entry(sample, writer.image_path(split, unique_name(sample.image))) for sample in samples]
         for split, samples in splits.items()

@@ -13,10 +13,12 @@ def document(entries: Sequence[Entry], labelling: Labelling) -> str:
     numbers = image_ids([entry.sample for entry in entries])
     if not all(isinstance(number, int) for number in numbers):  # most tools take only numbers
         numbers = range(1, len(entries) + 1)
+    are_names_unique = len({entry.image.name for entry in entries}) == len(entries)
     images = []
     annotations: list[dict[str, object]] = []
     for image_id, (sample, image) in zip(numbers, entries):
-        images.append({"id": image_id, "file_name": image.name, **sample.size._asdict()})
+        file_name = image.name if are_names_unique else str(image)
+        images.append({"id": image_id, "file_name": file_name, **sample.size._asdict()})
         for box in boxes_of(sample):
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": category_ids[box.class_id]}
             annotations.append(ids | _annotation(box))
