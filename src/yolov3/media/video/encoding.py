@@ -4,6 +4,7 @@ import math
 import struct
 from contextlib import closing
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -11,10 +12,10 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from yolov3.media.video import Clip
 from yolov3.media.video.canvas import Canvas
+from yolov3.media.video.codecs import choose_codec
 from yolov3.media.video.sound import Sound
 from yolov3.utils.signals import uninterrupted
 
-ENCODING = {"preset": "superfast", "crf": "21"}
 BT709 = 1
 BT601 = 6  # as a stream's tag
 HIGH_DEFINITION_MATRICES = {BT709, 9, 10}
@@ -34,6 +35,8 @@ class Encoder:
         self.canvas = canvas
         self._clip = clip
         self._sound = sound
+        self._codec = choose_codec(canvas.size, clip.rate)
+        self._time_base = self._codec.time_base(clip.time_base)
         self._matrix = BT709 if clip.colours[0] in HIGH_DEFINITION_MATRICES else BT601
         self._converter = VideoReformatter()
         self._last_pts = -1
@@ -46,7 +49,7 @@ class Encoder:
         sound.attach(self._output)
 
     def add(self, pixels: np.ndarray, seconds: float) -> None:
-        time_base = self._clip.time_base
+        time_base = self._time_base
         frame = self._converter.reformat(
             av.VideoFrame.from_numpy_buffer(pixels, "rgb24"),
             format=self._stream.codec_context.pix_fmt,
@@ -72,7 +75,7 @@ class Encoder:
         try:
             with uninterrupted(), self._output, closing(self._sound):
                 self._flush_frames()
-                last_frame_time = float(self._last_pts * self._clip.time_base)
+                last_frame_time = float(self._last_pts * self._time_base)
                 self._sound.copy(self._output, math.inf if with_all_sound else last_frame_time)
         except av.FFmpegError:
             if self.path.suffix != ".mkv" and self.path.is_file():
@@ -82,22 +85,19 @@ class Encoder:
     def _flush_frames(self) -> None:
         clip = self._clip
         rest = self._held + self._stream.encode()
-        last_duration = round(clip.end / clip.time_base) - self._last_pts
+        last_duration = round(clip.end / self._time_base) - self._last_pts
         if rest and self._frames == clip.frames and last_duration > 0:
             rest[-1].duration = last_duration
         self._output.mux(rest)
 
     def _add_stream(self) -> av.VideoStream:
         clip = self._clip
-        stream: av.VideoStream = self._output.add_stream("h264", clip.rate, dict(ENCODING))
-        stream.time_base = clip.time_base
+        stream = cast(av.VideoStream, self._output.add_stream(self._codec.name, clip.rate))
+        stream.time_base = self._time_base
         context = stream.codec_context
-        context.time_base = clip.time_base
-        context.width, context.height = self.canvas.size
-        context.pix_fmt = "yuv444p" if any(side % 2 for side in self.canvas.size) else "yuv420p"  # it needs even sides
+        self._codec.configure(context, self.canvas.size, clip.rate, self._time_base)
         context.sample_aspect_ratio = self.canvas.pixel_aspect
         context.thread_type = av.codec.context.ThreadType.FRAME
-        context.max_b_frames = 0  # reordered frames confuse players about a variable rate
         context.colorspace = self._matrix
         context.color_range = ColorRange.MPEG
         context.color_primaries, context.color_trc = clip.colours[1:]
