@@ -1,15 +1,18 @@
 """The quick JPEG decoder, against Pillow."""
 
 import io
+import sys
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import noise
+from support import ROOT, noise
 
-from yolov3.media.images import read_header
+from yolov3 import bundled
+from yolov3.errors import ImageError
+from yolov3.media.images import read_header, read_image
 from yolov3.media.jpeg import open_plain_jpeg
 
 
@@ -62,3 +65,16 @@ def test_a_files_header_reads_as_pillow_reads_it(tmp_path, orientation, profile)
     data = encoded(size=(400, 300), quality=100, exif=exif(orientation), icc_profile=profile)
     (tmp_path / "a.jpg").write_bytes(data)
     assert read_header(tmp_path / "a.jpg") == read_header(data) == ((400, 300), orientation)
+
+
+def test_without_simplejpeg_pillow_gives_the_same_pixels(monkeypatch):
+    expected = read_image(bundled.SAMPLE_PHOTO).pixels
+    monkeypatch.setattr("yolov3.media.jpeg.simplejpeg", None)
+    assert open_plain_jpeg(bundled.SAMPLE_PHOTO) is None
+    np.testing.assert_array_equal(read_image(bundled.SAMPLE_PHOTO).pixels, expected)
+
+
+def test_without_pillow_heif_a_heic_file_gets_a_message(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ImageError, match="pip install pillow-heif"):
+        read_image(ROOT / "tests/stored/turned.heic")

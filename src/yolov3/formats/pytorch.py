@@ -83,6 +83,8 @@ def _required(config: Config | None, path: Path, port: str) -> Config:
 
 def _model(path: Path, state: State, config: Config, modules: list[tuple[str, str]]) -> Model:
     check_graph(config.graph, config.size)
+    if config.graph.weighted_sums:
+        raise ModelError(f"{path}: a shortcut with weights_type is read from Darknet files only, not from a checkpoint")
     weights = module_weights(path, config.graph, modules, state)
     return Model(config.graph, weights, numbered_names(config.graph.classes), config.size, config.resize)
 

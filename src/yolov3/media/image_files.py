@@ -4,6 +4,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import IO
 
 import numpy as np
@@ -107,6 +108,8 @@ def _openers(start: bytes) -> Iterator[Callable[[IO[bytes], str], ImageFile]]:
         if accepts and accepts(start) is True:
             yield opener
     if start[4:8] == b"ftyp":
+        if not find_spec("pillow_heif"):  # people who want no GPL code remove it
+            raise ValueError("it may be HEIC, which needs pillow-heif: pip install pillow-heif")
         from pillow_heif import HeifImageFile  # slow to import
 
         yield HeifImageFile

@@ -7,12 +7,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import simplejpeg
 from PIL import ExifTags, Image
 
 from yolov3.media.image_files import MAX_PIXELS
 from yolov3.ops.size import Size
 from yolov3.utils.files import PathLike
+
+try:
+    import simplejpeg
+except ModuleNotFoundError:  # it has no wheels for the newest Pythons, where Pillow decodes every JPEG
+    simplejpeg = None
 
 SUFFIXES = (".jpg", ".jpeg")
 SIGNATURE = b"\xff\xd8\xff"
@@ -45,7 +49,7 @@ class PlainJpeg(NamedTuple):
 
 def open_plain_jpeg(source: object, max_bytes: int = MAX_BYTES) -> PlainJpeg | None:
     """None unless `source` is such a JPEG, as a file or as bytes."""
-    if not isinstance(source, str | os.PathLike | bytes):
+    if simplejpeg is None or not isinstance(source, str | os.PathLike | bytes):
         return None
     try:
         data = source if isinstance(source, bytes) else _content(os.fspath(source), max_bytes)
