@@ -97,7 +97,7 @@ def test_pixels_and_boxes_equal_the_plain_ones(dataset, seed, recipe, is_residen
     with mock.patch.object(image_store, "render_natively", render):  # as on a GPU
         tensor_images = run.task.store.render(batch)
         assert torch.equal(run.task.store.render(padded(batch)), tensor_images)
-    for image, (pixels, xyxy, class_id, is_object, regions) in enumerate(zip(images, *batch.targets)):
+    for image, (pixels, xyxy, class_id, is_object, regions) in enumerate(zip(images, *batch.targets[:4])):
         expected, boxes = plain_image(draws, image, *batch.size)
         assert np.abs(pixels.numpy() - expected).max() < 1
         error = np.abs(tensor_images[image].numpy() - expected)

@@ -109,7 +109,7 @@ def test_the_paper_loss_equals_the_literal_one(seed, by_prediction, iou_objectne
     weights = {"box": 2.0, "object": 3.0, "no_object": 0.5, "class": 1.5}
     variants = {"match_by": "prediction" if by_prediction else None, "objectness": "iou" if iou_objectness else None}
     recipe = make_settings({"recipe": "paper"}, variants, {f"{name}_weight": value for name, value in weights.items()})
-    ours = YoloLoss(GRAPH, recipe)(heads, targets_of(scenes), WIDTH * HEIGHT)
+    ours = YoloLoss(GRAPH, recipe)(heads, targets_of(scenes))
     terms, chosen = zip(*(literal(heads, n, scene, by_prediction, iou_objectness) for n, scene in enumerate(scenes)))
     for name, weight in weights.items():
         assert ours[name].item() == pytest.approx(weight * sum(x[name] for x in terms) / len(scenes), rel=1e-4)
@@ -169,7 +169,7 @@ def test_the_default_assigner_and_its_loss_equal_the_literal_ones(seed, count):
             terms["box"] += 5 * (1 - ciou(torch.tensor(predicted), torch.tensor(box)).item())
             terms["object"] += bce(t[4], overlap(predicted, box))
             terms["class"] += sum(bce(x, int(label == scene.class_id[learns[index]])) for label, x in enumerate(t[5:]))
-    ours = YoloLoss(GRAPH, make_settings({"positives": count}))(heads, targets_of(scenes), WIDTH * HEIGHT)
+    ours = YoloLoss(GRAPH, make_settings({"positives": count}))(heads, targets_of(scenes))
     for name, total in terms.items():
         assert ours[name].item() == pytest.approx(total / sum(map(len, expected)), rel=1e-4)
 
@@ -204,7 +204,7 @@ def test_both_labels_of_one_box_are_taught():
 def test_the_loss_stays_finite(options, boxes):
     heads = [head.detach().mul(50).requires_grad_() for head in batch(0, (0,))[0]]
     scene = Scene(np.reshape(boxes, (-1, 4)), np.zeros(len(boxes), int), np.zeros(len(boxes), bool))
-    terms = YoloLoss(GRAPH, make_settings(options))(heads, targets_of([scene]), WIDTH * HEIGHT)
+    terms = YoloLoss(GRAPH, make_settings(options))(heads, targets_of([scene]))
     sum(terms.values()).backward()
     assert all(x.isfinite().all() for x in [*terms.values(), *(head.grad for head in heads)])
     assert (terms["object"] > 0) == bool(boxes)
@@ -214,7 +214,7 @@ def test_the_loss_stays_finite(options, boxes):
 def test_an_ignore_region_teaches_nothing(recipe):
     scene = Scene(np.array([[-99, -99, 999, 999]]), np.zeros(1, int), np.ones(1, bool))
     heads = [torch.zeros_like(head) for head in batch(0, (0,))[0]]
-    assert sum(YoloLoss(GRAPH, make_settings({"recipe": recipe}))(heads, targets_of([scene]), 1).values()) == 0
+    assert sum(YoloLoss(GRAPH, make_settings({"recipe": recipe}))(heads, targets_of([scene])).values()) == 0
 
 
 def test_overlap_measures_worked_out_on_paper():

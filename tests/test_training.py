@@ -16,6 +16,7 @@ from training_support import CFG, same_weights, small_task
 
 from yolov3 import Callback, Detector, Yolov3Error, evaluate, load_model, open_dataset, pretrain, save_model, train
 from yolov3.data.writing import write_dataset
+from yolov3.training.calibration import uncalibrated
 from yolov3.training.detection_task import DetectionTask
 from yolov3.training.job import Job
 from yolov3.training.preparation import run_job
@@ -41,7 +42,7 @@ def test_a_run_learns_and_explains_itself(dataset, trained, tmp_path):
     expected = {"best.safetensors", "last.safetensors", "checkpoint.pt", "settings.yaml", "results.csv", "tensorboard"}
     assert expected | {"training.png", "batch.jpg", "report.html"} <= set(os.listdir(folder))  # noqa: PTH208
     table = np.genfromtxt(f"{folder}/results.csv", delimiter=",", names=True)
-    assert table["valap"].max() == pytest.approx(trained.ap) and table["epoch"][-1] == 60
+    assert table["valap"].max() == pytest.approx(trained.ap, abs=0.02) and table["epoch"][-1] == 60
     save_model(load_model(trained.model), tmp_path / "darknet.weights")
     assert evaluate(dataset, tmp_path / "darknet.weights", resize="rect").ap == trained.ap
     again = train(config=f"{folder}/settings.yaml", out=tmp_path / "again")
@@ -168,10 +169,10 @@ def test_upright_images_are_seen_whole_in_batches_of_their_own(tmp_path):
 
 def test_head_rows_are_kept_where_names_match(trained, tmp_path):
     other = open_dataset(square_dataset(tmp_path, 2, names=("green", "Red", "pink")))
-    model, _ = starting_detector(other, make_settings({"model": trained.model}))
+    model, _, _ = starting_detector(other, make_settings({"model": trained.model}))
     head = min(model.graph.heads) - 1
     old, new = (
-        load_model(trained.model).weights[head].kernel.reshape(3, 7, -1),
+        uncalibrated(load_model(trained.model)).weights[head].kernel.reshape(3, 7, -1),
         model.weights[head].kernel.reshape(3, 8, -1),
     )
     assert np.array_equal(new[:, [0, 1, 2, 3, 4, 6]], old[:, :6]) and not np.array_equal(new[:, 5], old[:, 5])
@@ -181,7 +182,7 @@ def test_head_rows_are_kept_where_names_match(trained, tmp_path):
 def test_starting_from_real_darknet_files(data, dataset):
     for name, layers, pretrained in [("yolov3.conv.37", 107, 37), ("yolo-fastest-1.1.weights", 131, 131)]:
         path = data / "models" / name
-        model, count = starting_detector(open_dataset(dataset), make_settings({"model": path}))
+        model, count, _ = starting_detector(open_dataset(dataset), make_settings({"model": path}))
         assert (len(model.graph.layers), count, model.names) == (layers, pretrained, ("red", "blue"))
         assert np.array_equal(model.weights[2].variance, load_model(path).weights[2].variance)
 
@@ -198,7 +199,7 @@ def test_pretraining_gives_a_backbone_that_train_accepts(cli, dataset, tmp_path)
     train(dataset, result["model"], cfg=CFG, epochs=1, freeze=1, out=tmp_path / "run")
     assert same_weights(result["model"], tmp_path / "run/last.safetensors", [0, 1, 2, 3])
     tiny = pretrain(tmp_path / "classes", "yolov3-tiny", imgsz=64, epochs=1, out=tmp_path / "tiny")
-    model, pretrained = starting_detector(open_dataset(dataset), make_settings({"model": tiny["model"]}))
+    model, pretrained, _ = starting_detector(open_dataset(dataset), make_settings({"model": tiny["model"]}))
     assert (len(model.graph.layers), pretrained) == (24, 13)
 
 

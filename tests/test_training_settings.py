@@ -81,7 +81,8 @@ def test_flags_overrule_the_file_and_the_file_the_recipe():
 
 def test_resolved_settings_are_whole_and_survive_their_file(tmp_path):
     settings = resolve(make_settings({"data": "d", "device": "cpu"}), Start(square_finder(), 0), 100, 1)
-    assert members(Settings).keys() - settings.keys() == {"minutes", "model", "cfg", "names"}
+    optional = {"minutes", "model", "cfg", "names", "classes", "rename", "keep_classes", "tile", "tile_size"}
+    assert members(Settings).keys() - settings.keys() == optional
     assert None not in settings.values()
     RunFolder(tmp_path).write_settings(settings)
     assert yaml.safe_load((tmp_path / "settings.yaml").read_text())["epochs"] == 200

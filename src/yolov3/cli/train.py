@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 @with_flags
 def train(
     context: Context,
-    data: Annotated[Path | None, Argument(help=DATA_HELP)] = None,
+    data: Annotated[list[Path] | None, Argument(help=DATA_HELP)] = None,
     model: Annotated[str | None, Option("--model", "-m", metavar="M", help=MODEL_HELP)] = None,
     out: Out = None,
     resume: Resume = None,
@@ -33,7 +33,8 @@ def train(
     from yolov3.training.malloc import keep_freed_memory
     from yolov3.training.settings import parse_settings
 
-    settings = {"data": data, "model": model, **flags, **parse_settings(dict(map(_key_and_value, overrides or ())))}
+    other_settings = parse_settings(dict(map(_key_and_value, overrides or ())))
+    settings = {"data": data or None, "model": model, **flags, **other_settings}
     function: Any = api.pretrain if context.info_name == "pretrain" else api.train
     keep_freed_memory()
     try:

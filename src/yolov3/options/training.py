@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, TypedDict
 
 from yolov3.options.choices import Recipe
-from yolov3.options.data import Unlabelled
+from yolov3.options.data import DatasetOptions
 from yolov3.options.declaration import Option, between
-from yolov3.options.detection import Cfg, Count, Fraction, Imgsz
+from yolov3.options.detection import Cfg, Count, Fraction, Imgsz, TileSide
 from yolov3.utils.files import PathLike
 
 Rate = Annotated[float, between(0, 10)]
@@ -18,9 +18,9 @@ Weight = Annotated[float, between(0, 10**6)]
 Gain = Annotated[float, between(1, 10)]
 Zoom = Annotated[float, between(0.05, 8)]
 
-DATA_HELP = "The dataset; for pretrain, a folder with a folder for each class."
+DATA_HELP = "The dataset, or several to join by class name; for pretrain, a folder with a folder for each class."
 MODEL_HELP = "What to start from: a detector, a backbone, a cfg, or a name. Default: yolov3-mobile."
-Data = Annotated[PathLike | None, Option(DATA_HELP)]
+Data = Annotated[PathLike | Sequence[str] | None, Option(DATA_HELP)]
 StartingModel = Annotated[PathLike | None, Option(MODEL_HELP)]
 Config = Annotated[PathLike | None, Option("A YAML file of settings, such as a run's settings.yaml.", metavar="FILE")]
 Out = Annotated[PathLike | None, Option("Where to write. Default: a new folder under runs/.", metavar="DIR")]
@@ -41,7 +41,16 @@ class StartOptions(TypedDict, total=False):
     scratch: Annotated[bool, Option("Use the model's layers, but not its weights.", False)]
     recipe: Annotated[Recipe, Option("The defaults of the other settings.", "modern")]
     imgsz: Imgsz
-    unlabelled: Unlabelled
+    keep_classes: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "Add the data's classes to these of the starting model, which stay as they are.", metavar="all|NAME,..."
+        ),
+    ]
+    tile: Annotated[
+        bool | TileSide, Option("Learn from tiles at full resolution, for small objects. The model then detects so.")
+    ]
+    tile_size: Annotated[TileSide, Option("The size of those tiles. Default: the network's input.", metavar="PIXELS")]
     seed: Annotated[int, between(0, 2**32), Option("The seed of every random choice.", 0)]
     refit_anchors: Annotated[bool, setting("Fit the anchors to the boxes, if that makes them better.", True)]
     prior_init: Annotated[
@@ -56,6 +65,7 @@ class LengthOptions(TypedDict, total=False):
         int, between(0, 10**6), Option("Stop after this many epochs without a better model; 0 never does.", 0)
     ]
     batch: Annotated[int, between(1, 10**5), Option("Default: chosen for the device and the dataset.")]
+    calibrate: Annotated[bool, setting("End by fitting the best model's scores to its precision.", True)]
     accumulate: Annotated[int, between(1, 10**4), setting("The batches in each step of the optimiser.", 1)]
 
 
@@ -118,7 +128,9 @@ class AugmentationOptions(TypedDict, total=False):
     multi_scale: Annotated[bool, setting("Change the input size every ten batches.", False)]
 
 
-class TrainOptions(StartOptions, LengthOptions, MachineOptions, OptimizerOptions, LossOptions, AugmentationOptions):
+class TrainOptions(
+    StartOptions, DatasetOptions, LengthOptions, MachineOptions, OptimizerOptions, LossOptions, AugmentationOptions
+):
     """The keywords of `train` and `pretrain`."""
 
 
@@ -126,7 +138,7 @@ class Settings(TrainOptions, total=False):
     """Everything that a run's settings.yaml holds.
 
     Once resolved, it has a value for each setting, with two exceptions. It has only one of `epochs` and `minutes`, and
-    it has `model`, `cfg` and `names` only if they were given.
+    it has those that may be left out, such as `model`, `classes` and `tile`, only if they were given.
     """
 
     data: Data

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from yolov3.model.graph import Graph
 from yolov3.ops.boxes import TINY, centres, cxcywh_to_xyxy, sizes
-from yolov3.ops.decoding import decode_boxes
+from yolov3.ops.decoding import HeadKind, decode_boxes
+from yolov3.training.heads import head_kind
 
 MIN_ANCHOR_SIDE = 0.5
 
@@ -40,6 +41,8 @@ class AnchorGrid:
     def __init__(self, graph: Graph, grids: Sequence[tuple[int, int]], device: torch.device) -> None:
         """`grids` holds each head's rows and columns."""
         self.count = 0
+        # The grid takes only a box's four values, and so a Gaussian head's are like YOLOv3's.
+        self._kind: HeadKind = "new_coords" if head_kind(graph) == "new_coords" else "yolo"
         priors = []
         layouts = []
         for (index, head), (rows, columns) in zip(graph.heads.items(), grids):
@@ -65,14 +68,24 @@ class AnchorGrid:
     def decode(self, raw: Tensor, index: Tensor | None = None) -> Tensor:
         """The xyxy boxes of the raw outputs of the predictions `index`, or of all."""
         priors = self.priors if index is None else self.priors.at(index)
-        return cxcywh_to_xyxy(decode_boxes(raw, priors.cell, priors.anchor, priors.stride, priors.scale_xy))
+        return cxcywh_to_xyxy(decode_boxes(raw, priors.cell, priors.anchor, priors.stride, priors.scale_xy, self._kind))
 
     def encode(self, xyxy: Tensor, index: Tensor) -> Tensor:
-        """What the predictions `index` should output for a box: σ(tx), σ(ty), tw and th."""
+        """What the predictions `index` should output for a box: σ(tx), σ(ty), and tw and th.
+
+        With `new_coords`, the last two are σ(tw) and σ(th).
+        """
         priors = self.priors.at(index)
         offsets = (centres(xyxy) / priors.stride - priors.cell - 0.5) / priors.scale_xy + 0.5
-        log_sizes = (sizes(xyxy).clamp(min=TINY) / priors.anchor).log()
-        return torch.cat([offsets.clamp(0, 1), log_sizes], -1)
+        growth = sizes(xyxy).clamp(min=TINY) / priors.anchor
+        encoded_sizes = (growth.sqrt() / 2).clamp(max=1) if self._kind == "new_coords" else growth.log()
+        return torch.cat([offsets.clamp(0, 1), encoded_sizes], -1)
+
+    def activate(self, raw: Tensor) -> Tensor:
+        """Raw outputs, in the terms of `encode`."""
+        if self._kind == "new_coords":
+            return raw.sigmoid()
+        return torch.cat([raw[..., :2].sigmoid(), raw[..., 2:]], -1)
 
     def candidates(self, xyxy: Tensor, with_neighbours: bool) -> Tensor:
         """For each box, every anchor's prediction in the cell of its centre, and perhaps in the two nearest cells."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from yolov3.errors import Yolov3Error, require
 from yolov3.options.declaration import checked
-from yolov3.options.training import Config, Data, Out, Resume, StartingModel, TrainOptions
+from yolov3.options.training import Config, Out, Resume, StartingModel, TrainOptions
 from yolov3.training.callbacks import Callback
 from yolov3.training.job import Job
 from yolov3.training.launching import launch
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @checked
 def train(
-    data: Data = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     model: StartingModel = None,
     *,
     out: Out = None,
@@ -32,8 +32,9 @@ def train(
     callbacks: Sequence[Callback] = (),
     **options: Unpack[TrainOptions],
 ) -> "Evaluation":
-    """Train a detector on a dataset, and return the best model's scores, with its path under "model".
+    """Train a detector on a dataset or a list of them, and return the best model's scores.
 
+    Those hold the model's path as `model`, and the rows of results.csv as `history`.
     Keywords overrule the YAML file `config`, which overrules the recipe.
     """
     return _run("train", {"data": data, "model": model, **options}, out, resume, config, progress, callbacks)
@@ -41,7 +42,7 @@ def train(
 
 @checked
 def pretrain(
-    data: Data = None,
+    data: PathLike | None = None,
     model: StartingModel = None,
     *,
     out: Out = None,
@@ -68,9 +69,11 @@ def _run(
         raise Yolov3Error("callbacks must be a list of instances of yolov3.Callback")
     chosen = chosen_settings(read_yaml(Path(config).expanduser()) if config else {}, given)
     if "data" in chosen:
-        chosen["data"] = str(Path(chosen["data"]).expanduser().absolute())
+        chosen["data"] = _absolute(chosen["data"])
     elif not resume:
         raise Yolov3Error("give the data to train on, or a run to resume")
+    if command == "pretrain":
+        _refuse_detector_options(chosen)
     # torchrun restarts a run with its first command. The first process then looks for the checkpoint.
     may_restart = int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", 0)) > 0
     job = Job(command, chosen, _folder(out, resume, may_restart), bool(resume), may_restart, progress, callbacks)
@@ -81,6 +84,21 @@ def _run(
     from yolov3.training.preparation import run_job
 
     return run_job(job)
+
+
+def _absolute(data: str | Sequence[str]) -> str | list[str]:
+    """One path, or a list of several."""
+    paths = [str(Path(path).expanduser().absolute()) for path in ([data] if isinstance(data, str) else data)]
+    if not paths:
+        raise Yolov3Error("the list of datasets is empty")
+    return paths if len(paths) > 1 else paths[0]
+
+
+def _refuse_detector_options(chosen: Mapping[str, Any]) -> None:
+    if isinstance(chosen.get("data"), list):
+        raise Yolov3Error("pretrain takes one folder of classes")
+    if given := [name for name in ("classes", "rename", "keep_classes", "tile", "tile_size") if chosen.get(name)]:
+        raise Yolov3Error(f"--{given[0].replace('_', '-')} is for train, and not for pretrain")
 
 
 def _folder(out: PathLike | None, resume: PathLike | None, may_restart: bool) -> Path | None:

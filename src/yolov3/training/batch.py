@@ -1,5 +1,6 @@
 """What the host hands to the device for one batch."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from yolov3.errors import Yolov3Error
 from yolov3.ops.size import Size
 
 Tree = TypeVar("Tree")
@@ -35,6 +37,13 @@ class Blend(NamedTuple):
     colour: Tensor  # [images, 3, 3], the matrix that each RGB pixel is multiplied by
 
 
+class Unlabelled(NamedTuple):
+    """The parts of a batch's images that may show objects of some classes without a box. Zeros pad them."""
+
+    regions: Tensor  # [images, regions, 4]
+    classes: Tensor  # [images, regions, classes], 1 for each class that the region's dataset never labelled
+
+
 class Targets(NamedTuple):
     """A batch's ground truth. Zeros pad every image to the same number of boxes."""
 
@@ -42,6 +51,20 @@ class Targets(NamedTuple):
     class_id: Tensor  # [images, boxes]
     is_object: Tensor  # [images, boxes], false for padding
     ignore_regions: Tensor  # [images, regions, 4]: crowds, difficult boxes, and boxes that were mostly cut off
+    unlabelled: Unlabelled | None = None  # only in a run whose datasets label different classes
+
+    @classmethod
+    def of(cls, images: Sequence[Mapping[str, Tensor]]) -> "Targets":
+        """From torchvision's form: for each image, xyxy "boxes" in pixels, and "labels", which count from 0."""
+        xyxy = [torch.as_tensor(image["boxes"]).float().reshape(-1, 4) for image in images]
+        class_id = [torch.as_tensor(image["labels"]).long().reshape(-1) for image in images]
+        if list(map(len, xyxy)) != list(map(len, class_id)):
+            raise Yolov3Error("each image needs as many labels as boxes")
+        owner = np.repeat(np.arange(len(images)), list(map(len, xyxy)))
+        is_ignored = np.zeros(len(owner), bool)
+        return collate(
+            len(images), owner, torch.cat(xyxy).numpy(force=True), torch.cat(class_id).numpy(force=True), is_ignored
+        )
 
 
 class Batch(NamedTuple):
@@ -65,6 +88,10 @@ def collate(images: int, owner: np.ndarray, xyxy: np.ndarray, class_id: np.ndarr
         is_object=_by_image(images, owner[is_object], is_object[is_object]),
         ignore_regions=_by_image(images, owner[is_ignored], xyxy[is_ignored].astype(np.float32)),
     )
+
+
+def collate_unlabelled(images: int, owner: np.ndarray, regions: np.ndarray, classes: np.ndarray) -> Unlabelled:
+    return Unlabelled(*(_by_image(images, owner, values.astype(np.float32)) for values in (regions, classes)))
 
 
 def _by_image(images: int, owner: np.ndarray, values: np.ndarray) -> Tensor:

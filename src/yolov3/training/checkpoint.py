@@ -1,14 +1,16 @@
 """Everything that resuming a run needs, and its file format."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from yolov3.errors import Yolov3Error
+from yolov3.formats.metadata import from_metadata, to_metadata
 from yolov3.formats.pytorch import read_torch_file
+from yolov3.model.model import ConvWeights, Model
 from yolov3.options.training import Settings
 from yolov3.training.schedule import Position
 from yolov3.utils.files import replacing
@@ -20,6 +22,7 @@ Row = dict[str, float]
 @dataclass
 class RunState:
     backbone_layers: int = 0
+    is_pretrained: bool = True
     is_finished: bool = False
     best: float = -1
     validations_since_best: int = 0
@@ -37,6 +40,7 @@ class Checkpoint:
     state: RunState
     position: Position
     step: dict[str, Any]  # the weights, their average, and the optimisers' state
+    kept: dict[str, Any] | None = None  # with `keep_classes`, the old network, from `pack_model`
 
     def write(self, path: Path) -> None:
         content = vars(self) | {"state": asdict(self.state), "position": asdict(self.position)}
@@ -45,6 +49,23 @@ class Checkpoint:
                 torch.save({"format_version": FORMAT_VERSION, **content}, file)
             except RuntimeError as error:
                 raise OSError(f"cannot write {path}; the disk may be full. Any earlier one is whole") from error
+
+
+def pack_model(model: Model) -> dict[str, Any]:
+    """As tensors and plain values, which are all that a checkpoint may hold."""
+    weights = {
+        index: {name: torch.tensor(array) for name, array in layer.arrays().items()}
+        for index, layer in model.weights.items()
+    }
+    return {"metadata": to_metadata(model), "weights": weights}
+
+
+def unpack_model(packed: Mapping[str, Any], path: Path) -> Model:
+    weights = {
+        index: ConvWeights(**{name: tensor.numpy() for name, tensor in tensors.items()})
+        for index, tensors in packed["weights"].items()
+    }
+    return replace(from_metadata(packed["metadata"], path), weights=weights)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -56,6 +77,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise Yolov3Error(f"{path} is from a later release; upgrade yolov3-toolkit to resume it")
     for old_version in range(version, FORMAT_VERSION):
         MIGRATIONS[old_version](content)
+    content["settings"].setdefault("calibrate", False)  # a run from before calibration ends as it would have
     content["state"] = RunState(**content["state"])
     content["position"] = Position(**content["position"])
     return Checkpoint(**content)

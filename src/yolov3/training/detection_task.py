@@ -1,7 +1,9 @@
 """Learning to detect."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from types import MappingProxyType
 from typing import cast
 
@@ -10,18 +12,23 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from yolov3.data.dataset import Dataset
+from yolov3.data.dataset import Dataset, Sample
 from yolov3.detection.detector import Detector
+from yolov3.detection.request import make_request
+from yolov3.detection.tiles import tile_windows
 from yolov3.evaluation.evaluate import evaluate
 from yolov3.evaluation.scoring import Evaluation
 from yolov3.media.drawing import draw_detections
 from yolov3.model.model import Model
 from yolov3.ops.size import Size
+from yolov3.options.detection import BackendOptions
 from yolov3.options.training import Settings
 from yolov3.training.augmentation import Composition, Patches, draw, move_boxes
-from yolov3.training.batch import Batch, Targets, collate
+from yolov3.training.batch import Batch, Targets, collate, collate_unlabelled
+from yolov3.training.calibration import calibrate
 from yolov3.training.image_store import ImageStore, Sources
 from yolov3.training.loss import LOSS_NAMES, YoloLoss
+from yolov3.training.pyramids import add_pyramid, split_pyramids
 from yolov3.training.sampler import BatchPlan, Stream
 from yolov3.training.short_runs import checks_on_first_use, validation_sample
 from yolov3.training.task import Task
@@ -42,12 +49,21 @@ class DetectionTask(Task):
     logged = MappingProxyType({"ap": "ap_uncapped", "ap50": "ap50_uncapped", "ap75": "ap75_uncapped", "voc07": "voc07"})
 
     def __init__(
-        self, dataset: Dataset, model: Model, settings: Settings, group: ProcessGroup = SINGLE_PROCESS
+        self,
+        dataset: Dataset,
+        model: Model,
+        settings: Settings,
+        group: ProcessGroup = SINGLE_PROCESS,
+        samples: Sequence[Sample] | None = None,
+        kept: Model | None = None,
     ) -> None:
+        """`samples` are learned in place of the train split. `kept` is the old network that `model` is added to."""
+        self.kept = kept
         self._dataset = dataset
         self._settings = settings
         self._group = group
-        self._samples = dataset.split("train")
+        self._samples = samples or dataset.split("train")
+        self._has_unlabelled_classes = any(sample.unlabelled_classes for sample in self._samples)
         self._names = model.names
         self._resizer = model.resizer
         self._loss = YoloLoss(model.graph, settings, group)
@@ -63,12 +79,15 @@ class DetectionTask(Task):
         self._stored_scale = MULTI_SCALE[1] if settings["multi_scale"] else 1
         held_out = dataset.split(dataset.held_out)
         paths = [sample.image for sample in self._samples]
-        is_unchecked = checks_on_first_use(settings, len(paths) + len(held_out))
+        is_unchecked = checks_on_first_use(settings, len(dataset.split("train")) + len(held_out))
         self.store = ImageStore(paths, self._stored_size, settings["threads"], skips_damaged=is_unchecked)
 
-        self._validated = validation_sample(held_out, settings)
-        self.held_out = len(self._validated)
-        contents = (b"".join(map(np.ndarray.tobytes, sample.labels)) for sample in [*self._samples, *held_out])
+        views = _views_per_image(held_out, model)
+        self._split = dataset.held_out
+        self._validated = replace(dataset, splits={self._split: validation_sample(held_out, settings, views)})
+        self.held_out = views * len(self._validated.splits[self._split])
+        labelled = [*dataset.split("train"), *held_out]
+        contents = (b"".join(map(np.ndarray.tobytes, sample.labels)) for sample in labelled)
         self.fingerprint = hashlib.sha256(repr(dataset.names).encode() + b"/".join(contents)).hexdigest()
 
     def batch(self, plan: BatchPlan) -> Batch:
@@ -88,7 +107,7 @@ class DetectionTask(Task):
         return self.store.batch(size, sources, patches, composition.blend(), targets)
 
     def loss(self, outputs: list[Tensor], batch: Batch) -> Tensor:
-        terms = self._loss(outputs, cast(Targets, batch.targets), batch.size.width * batch.size.height)
+        terms = self._loss(outputs, cast(Targets, batch.targets))
         return torch.stack([terms[name] for name in self.loss_names])
 
     def validate(self, model: Model) -> Evaluation:
@@ -96,12 +115,23 @@ class DetectionTask(Task):
             self._detector = Detector(model, device=self._settings["device"], threads=self._settings["threads"])
         else:
             self._detector.backend.load_weights(model)
-        split = self._dataset.held_out
-        dataset = replace(self._dataset, splits={split: self._validated})
-        scores = evaluate(dataset, self._detector, split=split, group=self._group)
-        if (images := len(self._dataset.splits[split])) > self.held_out:
+        scores = evaluate(self._validated, self._detector, split=self._split, progress=False, group=self._group)
+        if (images := len(self._dataset.splits[self._split])) > len(self._validated.splits[self._split]):
             scores["protocol"]["sample_of"] = images
         return scores
+
+    def whole_model(self, trained: Model) -> Model:
+        return add_pyramid(self.kept, trained) if self.kept else trained
+
+    def calibrated(self, model: Model) -> Model | None:
+        trained = split_pyramids(model)[-1] if self.kept else model
+        validated = self._validated.splits[self._split]
+        names = {self._dataset.names[class_id] for sample in validated for class_id in sample.labels.classes}
+        if trained.calibration or names.isdisjoint(trained.names):
+            return None
+        machine: BackendOptions = {"device": self._settings["device"], "threads": self._settings["threads"]}
+        calibrated = calibrate(trained, self._validated, self._split, group=self._group, **machine)
+        return self.whole_model(calibrated) if calibrated.calibration else None
 
     def draw(self, images: np.ndarray, batch: Batch) -> list[Image.Image]:
         targets = cast(Targets, batch.targets)
@@ -132,7 +162,20 @@ class DetectionTask(Task):
         moved = move_boxes(xyxy, patch, patches)
         is_ignored = np.concatenate([own.ignored for own in labels]) | moved.is_mostly_cut
         keep = moved.is_visible
-        return collate(owner.max() + 1, owner[patch][keep], moved.xyxy[keep], class_id[keep], is_ignored[keep])
+        images = owner.max() + 1
+        targets = collate(images, owner[patch][keep], moved.xyxy[keep], class_id[keep], is_ignored[keep])
+        if not self._has_unlabelled_classes:
+            return targets
+        is_unlabelled = np.zeros((len(samples), len(self._names)), bool)
+        for row, sample in zip(is_unlabelled, samples):
+            row[list(sample.unlabelled_classes)] = True
+        return targets._replace(unlabelled=collate_unlabelled(images, owner, patches.region, is_unlabelled))
+
+
+def _views_per_image(samples: Sequence[Sample], model: Model) -> int:
+    """How often the network runs to detect in one image, on average."""
+    tile = make_request(model, {}).tile
+    return round(fmean(len(tile_windows(sample.size, tile)) for sample in samples)) if tile else 1
 
 
 def _usual_canvas(fitted: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from yolov3.backends.torch.devices import Mismatch, capture
 from yolov3.errors import summary
@@ -145,7 +145,7 @@ def padded(batch: Batch) -> Batch:
         canvases = 2 * batch.image_count
     targets = batch.targets
     if isinstance(targets, Targets):
-        targets = Targets(*(_pad(field, 1, _padded_length(field.shape[1])) for field in targets))
+        targets = tree_map_only(Tensor, lambda field: _pad(field, 1, _padded_length(field.shape[1])), targets)
     return batch._replace(
         pixels=_pad(batch.pixels, 0, _padded_length(len(batch.pixels))),
         layout=Layout(*(_pad(field, 0, canvases) for field in batch.layout)),

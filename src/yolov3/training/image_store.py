@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from yolov3.backends.native.resampling import compiled_bilinear
 from yolov3.errors import ImageError
 from yolov3.media.images import read_image
 from yolov3.ops.resizing import scaled
@@ -157,7 +158,7 @@ class ImageStore:
         if (packed := self._cache.get(index)) is not None:
             return packed
         image = read_image(self._paths[index], lambda size: max(size) // max(self._size_of(size)) // 2)
-        packed = pack(scaled(image.pixels, self._size_of(image.size)))
+        packed = pack(scaled(image.pixels, self._size_of(image.size), compiled_bilinear))
         with self._lock:
             if index not in self._cache and packed.nbytes < self._room:
                 self._cache[index] = packed

@@ -149,7 +149,7 @@ def make_optimizers(network: Network, settings: Settings, backbone_layers: int) 
     A checkpoint numbers the parameters in the order of these groups.
     """
     blocks_by_share = defaultdict(list)
-    for index, block in network.blocks.items():
+    for index, block in network.weighted.items():
         blocks_by_share[settings["backbone_lr"] if index < backbone_layers else 1.0].append(block)
     groups = []
     muon_groups = []
@@ -158,6 +158,9 @@ def make_optimizers(network: Network, settings: Settings, backbone_layers: int) 
         kernels: list[Tensor] = []
         vectors: list[Tensor] = []
         for block in blocks:
+            if not isinstance(block, ConvBlock):  # the gains of a weighted sum
+                vectors += block.parameters()
+                continue
             if settings["optimizer"] == "muon" and _is_hidden(block):
                 for_muon.append(block.conv.weight)
             else:

@@ -12,21 +12,24 @@ from yolov3.evaluation.scoring import Evaluation
 from yolov3.formats.metadata import from_metadata, to_metadata
 from yolov3.model.model import Model
 from yolov3.options.training import Settings
-from yolov3.training.checkpoint import Checkpoint, RunState, read_checkpoint
+from yolov3.training.backbones import backbone_layers
+from yolov3.training.checkpoint import Checkpoint, RunState, pack_model, read_checkpoint, unpack_model
 from yolov3.training.classification_task import ClassificationTask
 from yolov3.training.detection_task import DetectionTask
 from yolov3.training.devices import at_most_threads
 from yolov3.training.distributed import process_group
 from yolov3.training.job import Job
 from yolov3.training.reporting import Log, ProgressBar, RunFiles
-from yolov3.training.resolving import chosen_device, resolve
-from yolov3.training.run_data import CHANGED, classification_data, detection_data, list_splits
+from yolov3.training.resolving import chosen_device, resolve, usable_threads
+from yolov3.training.run_data import CHANGED, classification_data, data_title, detection_data, list_splits
 from yolov3.training.run_folder import RunFolder
 from yolov3.training.schedule import Position
 from yolov3.training.settings import make_settings, resumed_settings
-from yolov3.training.starting import Start, backbone_layers, starting_classifier, starting_detector
+from yolov3.training.short_runs import cautions
+from yolov3.training.starting import Start, starting_classifier, starting_detector
 from yolov3.training.task import Task
 from yolov3.training.trainer import Trainer
+from yolov3.training.training_images import training_images
 from yolov3.utils.files import new_run_folder
 from yolov3.utils.process_group import ProcessGroup
 from yolov3.utils.terminal import progress_bar
@@ -36,7 +39,7 @@ class Context(NamedTuple):
     job: Job
     group: ProcessGroup
     resumed: Checkpoint | None
-    locks: ExitStack  # held until the job ends
+    cleanup: ExitStack  # the folder's lock and any temporary files, held until the job ends
 
 
 def run_job(job: Job) -> Any:
@@ -54,15 +57,18 @@ def run_job(job: Job) -> Any:
 def _train_detector(context: Context, settings: Settings) -> Evaluation:
     dataset = detection_data(settings, context.resumed, context.job.progress)
     start = _stored_start(context) or starting_detector(dataset, settings)
-    settings = _resolve(context, settings, start, len(dataset.splits["train"]))
-    task = DetectionTask(replace(dataset, problems=()), start.model, settings, context.group)
+    settings = settings | {"threads": usable_threads(settings)}
+    samples = training_images(dataset, start.model, settings, context.cleanup, context.job.progress)
+    settings = _resolve(context, settings, start, len(samples))
+    task = DetectionTask(replace(dataset, problems=()), start.model, settings, context.group, samples, start.kept)
     images = {name: [sample.image for sample in samples] for name, samples in dataset.splits.items()}
     trainer = _trainer(context, settings, start, task, images)
     del start  # the trainer has its own copy of the weights
     scores = cast(Evaluation, _run(context, trainer))
     skipped = sum(problem.severity == "skipped" for problem in dataset.problems)
     skipped += scores.skipped + len(task.store.damaged)  # those that were found only when they were used
-    scores.figures.update(model=str(trainer.folder.best), skipped=skipped)
+    scores.figures.update(model=str(trainer.folder.best), skipped=skipped, history=list(trainer.history))
+    scores.notes.extend(cautions(trainer.steps, trainer.epoch, trainer.is_pretrained, scores.boxes))
     if context.group.is_main and not (trainer.folder.path / "report.html").exists():
         save_evaluation(scores, dataset, trainer.folder.path)
     return scores
@@ -108,7 +114,9 @@ def _stored_start(context: Context) -> Start | None:
     """Without weights, which come with the step's state."""
     if not context.resumed:
         return None
-    return Start(from_metadata(context.resumed.model, Path(str(context.job.folder))), pretrained_layers=0)
+    folder = Path(str(context.job.folder))
+    kept = unpack_model(context.resumed.kept, folder) if context.resumed.kept else None
+    return Start(from_metadata(context.resumed.model, folder), 0, kept)
 
 
 def _resolve(context: Context, settings: Settings, start: Start, images: int) -> Settings:
@@ -133,9 +141,9 @@ def _trainer(
 ) -> Trainer:
     job, group, resumed, locks = context
     if resumed and resumed.fingerprint != task.fingerprint:
-        raise DatasetError(f"{settings['data']} {CHANGED}")
+        raise DatasetError(f"{data_title(settings)} {CHANGED}")
     if len(set(group.all_gather(task.fingerprint))) > 1:
-        raise DatasetError(f"{settings['data']} is not the same on every machine")
+        raise DatasetError(f"{data_title(settings)} is not the same on every machine")
     graph = start.model.graph
     if resumed:
         checkpoint = replace(resumed, settings=settings, splits=list_splits(images))
@@ -147,9 +155,13 @@ def _trainer(
             splits=list_splits(images),
             settings=settings,
             model=to_metadata(start.model),
-            state=RunState(min(backbone_layers(graph), start.pretrained_layers or len(graph.layers))),
+            state=RunState(
+                backbone_layers=min(backbone_layers(graph), start.pretrained_layers or len(graph.layers)),
+                is_pretrained=start.pretrained_layers > 0,
+            ),
             position=Position(seconds=job.clock() - job.started),
             step={},
+            kept=pack_model(start.kept) if start.kept else None,
         )
     folder = RunFolder(job.folder or group.broadcast(lambda: _new_folder(task.command, locks)))
     return Trainer(start.model, task, checkpoint, folder, group, job.clock)

@@ -8,8 +8,9 @@ from yolov3.backends.native.target import host_target
 from yolov3.model.model import Model
 from yolov3.model.network import best_device, find_device
 from yolov3.options.training import Settings
+from yolov3.training.backbones import has_mobile_backbone
 from yolov3.training.cpu_precision import is_bfloat16_faster
-from yolov3.training.starting import Start, has_mobile_backbone
+from yolov3.training.starting import Start
 from yolov3.utils.cores import usable_cores
 
 LEARNING_RATES = {"muon": 0.003, "adamw": 0.002, "sgd": 0.01}
@@ -38,8 +39,7 @@ def resolve(settings: Settings, start: Start, images: int, processes: int) -> Se
     """`settings`, with a value for each one. `images` is the number to train on."""
     device_name = chosen_device(settings.get("device"))
     device = find_device(device_name)
-    cores = max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
-    threads = min(settings.get("threads", cores), cores)
+    threads = usable_threads(settings)
     is_pretrained = start.pretrained_layers > 0
     is_mobile = has_mobile_backbone(start.model.graph)
     suitable: Settings = {
@@ -55,10 +55,19 @@ def resolve(settings: Settings, start: Start, images: int, processes: int) -> Se
     resolved = suitable | settings
     resolved["device"] = device_name
     resolved["threads"] = threads
+    if "keep_classes" in settings:
+        resolved["freeze"] = 1.0  # the old pyramids read the same backbone
+    if not start.model.graph.heads:
+        resolved["calibrate"] = False
     resolved["imgsz"] = str(start.model.size)
     if resolved["precision"] == "auto":
         _choose_precision(resolved, device, is_mobile)
     return resolved
+
+
+def usable_threads(settings: Settings) -> int:
+    cores = max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    return min(settings.get("threads", cores), cores)
 
 
 def chosen_device(wish: str | int | None) -> str:

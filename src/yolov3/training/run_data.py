@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from yolov3.data.class_folders import ClassFolders, open_class_folders
 from yolov3.data.dataset import Dataset, Problem, Sample, summarise
 from yolov3.data.inspection import inspect_images, missing_classes
-from yolov3.data.opening import open_dataset, open_with_name_split
+from yolov3.data.opening import DatasetLike, open_dataset, open_with_name_split
 from yolov3.errors import DatasetError
+from yolov3.options.data import DatasetOptions
+from yolov3.options.declaration import only
 from yolov3.options.training import Settings
 from yolov3.training.checkpoint import Checkpoint
 from yolov3.training.short_runs import checks_on_first_use
@@ -24,12 +26,15 @@ CHANGED = "has changed since this run began; start a new one from its last model
 
 def detection_data(settings: Settings, resumed: Checkpoint | None, show_progress: bool) -> Dataset:
     """With only the two splits that the run uses, and without damaged images if it has the time to find them."""
-    path = str(settings["data"])
+    data = cast(DatasetLike, settings["data"])
     # A resumed run looks among all the images, whatever rule this release has for choosing some.
-    dataset = open_with_name_split(path) if resumed else open_dataset(path, unlabelled=settings["unlabelled"])
+    if resumed:
+        dataset = open_with_name_split(data, classes=settings.get("classes"), rename=settings.get("rename"))
+    else:
+        dataset = open_dataset(data, **only(DatasetOptions, settings))
     dataset.refuse_if_blocked()
     if resumed and resumed.splits:
-        splits = _listed_splits(dataset.splits, resumed.splits, lambda sample: sample.image, path)
+        splits = _listed_splits(dataset.splits, resumed.splits, lambda sample: sample.image, data_title(settings))
         _note_added_images(dataset, splits)
     else:
         splits = {name: list(dataset.splits[name]) for name in ("train", dataset.held_out) if name in dataset.splits}
@@ -46,7 +51,7 @@ def detection_data(settings: Settings, resumed: Checkpoint | None, show_progress
     dataset.report_problems()
     dataset.split("train")  # which refuses a split without labels
     if len(splits) < 2:
-        raise DatasetError(f"{dataset.path} needs at least two labelled images, so that one can be held out")
+        raise DatasetError(f"{dataset.title} needs at least two labelled images, so that one can be held out")
     dataset.split(dataset.held_out)
     if duplicates:
         log.warning("%s", summarise(duplicates))
@@ -63,6 +68,11 @@ def classification_data(settings: Settings, resumed: Checkpoint | None) -> Class
     found = {"train": folders.train, "val": folders.val}
     splits = _listed_splits(found, resumed.splits, lambda example: example[0], path)
     return ClassFolders(folders.names, splits["train"], splits["val"])
+
+
+def data_title(settings: Settings) -> str:
+    data = settings["data"]
+    return " + ".join(data) if isinstance(data, list) else str(data)
 
 
 def _note_added_images(dataset: Dataset, kept: Mapping[str, Sequence[Sample]]) -> None:

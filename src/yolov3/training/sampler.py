@@ -18,6 +18,7 @@ class Stream(IntEnum):
     INPUT_SIZE = 1
     AUGMENTATION = 2
     WEIGHTS = 3
+    TILES = 4
 
 
 class BatchPlan(NamedTuple):

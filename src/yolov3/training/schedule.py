@@ -13,6 +13,7 @@ MAX_VALIDATION_SHARE = 0.05  # of a timed run
 VALIDATION_COST = 0.12  # of training on an image; a guess until a validation has been timed
 COMPILING_SECONDS = 3  # which the first validation may take beyond its share
 REPORT_SECONDS = 3
+CALIBRATION_COST = 2  # validations: one pass to fit it, and one to score the result
 
 
 @dataclass
@@ -79,16 +80,21 @@ class TimedSchedule(Schedule):
         seconds_per_image = spent / (position.batches * self._settings["batch"])
         last_validation = position.last_validation_seconds or VALIDATION_COST * self._held_out * seconds_per_image
         budget = 60 * self._settings["minutes"]
-        for_training = budget - position.seconds_setting_up - last_validation - REPORT_SECONDS
+        for_training = budget - position.seconds_setting_up - self._ending_seconds(last_validation)
         return min(spent / max(for_training, budget / 4), 1)
 
     def _is_validation_due(self) -> bool:
         position = self.position
         is_affordable = position.seconds_validating < MAX_VALIDATION_SHARE * position.seconds + COMPILING_SECONDS
         seconds_left = 60 * self._settings["minutes"] - position.seconds
-        if not is_affordable or seconds_left <= 2 * position.last_validation_seconds + REPORT_SECONDS:
+        validation = position.last_validation_seconds
+        if not is_affordable or seconds_left <= validation + self._ending_seconds(validation):
             return False
         return self._is_new_epoch() if self._settings["patience"] else self._is_new_tenth()
+
+    def _ending_seconds(self, validation: float) -> float:
+        """What follows the last step, if a validation takes so many seconds."""
+        return validation * (1 + CALIBRATION_COST if self._settings["calibrate"] else 1) + REPORT_SECONDS
 
 
 def make_schedule(settings: Settings, position: Position, batches_per_epoch: int, held_out: int) -> Schedule:

@@ -50,6 +50,8 @@ def parse_settings(given: Mapping[str, Any]) -> dict[str, Any]:
         values["zoom"] = tuple(sorted(values["zoom"]))
     if "imgsz" in values:
         values["imgsz"] = str(parse_size(values["imgsz"]))
+    if values.get("tile_size") and values.get("tile") is False:
+        del values["tile_size"]
     if "device" in values:
         values["device"] = str(values["device"])
     if values.keys() >= LENGTHS:

@@ -2,28 +2,33 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from yolov3 import bundled
 from yolov3.data.dataset import Dataset
 from yolov3.data.sizes import input_sizes
-from yolov3.errors import ModelError
+from yolov3.errors import ModelError, Yolov3Error
 from yolov3.formats import load_model
-from yolov3.model.architectures import ARCHITECTURES, Builder, mobilenet_backbone
-from yolov3.model.class_names import are_numbers, match_names
-from yolov3.model.graph import AvgPool, Conv, Graph, Shortcut
+from yolov3.model.architectures import ARCHITECTURES, Builder
+from yolov3.model.graph import AvgPool, Graph, Shortcut
 from yolov3.model.limits import check_graph, parse_size
 from yolov3.model.model import ConvWeights, Model, weight_shapes
 from yolov3.ops.anchors import anchor_fit, fit_anchors
-from yolov3.ops.resizing import Resizer
+from yolov3.ops.decoding import objectness_channel
 from yolov3.ops.size import Size
 from yolov3.options.training import Settings
+from yolov3.training.backbones import backbone_layers, shared_layers
+from yolov3.training.calibration import uncalibrated
+from yolov3.training.heads import check_trainable, copy_rows, first_class_row, with_class_count
+from yolov3.training.keeping import places_in, plan_keeping, report_forgetting
+from yolov3.training.pyramids import split_pyramids
 from yolov3.training.sampler import Stream
+from yolov3.training.training_images import training_views
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +41,7 @@ MIN_GAIN_WHEN_TRAINED = 0.08
 class Start(NamedTuple):
     model: Model
     pretrained_layers: int  # the first so many
+    kept: Model | None = None  # with `keep_classes`, the old network, which `model`'s pyramid is added to
 
 
 def starting_detector(dataset: Dataset, settings: Settings) -> Start:
@@ -43,29 +49,53 @@ def starting_detector(dataset: Dataset, settings: Settings) -> Start:
         settings = settings | {"model": bundled.MODEL_NAME}
         log.info("Starting from the built-in %s.", bundled.MODEL_NAME)
     source, is_trained = _source(settings, "yolov3-tiny")  # which learns quickest from scratch
+    is_detector = is_trained and bool(source.graph.heads)
+    check_trainable(source.graph)
+    size = parse_size(settings.get("imgsz") or (source.size if source.graph.heads else 416))
+    defaults = _tile_default(source, settings)
+
+    names = dataset.names
+    kept = None
+    if "keep_classes" in settings:
+        if not is_detector:
+            raise Yolov3Error("--keep-classes needs a trained detector as --model, whose classes it keeps")
+        kept, names = plan_keeping(source, dataset, settings["keep_classes"])
+        own_defaults = {name: value for name, value in kept.defaults.items() if name != "tile"}
+        kept = replace(kept, size=size, defaults=own_defaults | defaults)
+    elif is_detector:
+        report_forgetting(source, dataset)
+
+    model, pretrained_layers, _ = with_new_heads(source, names, settings, is_trained)
+    model = replace(model, size=size, defaults=defaults, resize=kept.resize if kept else "rect")
+    check_graph(model.graph, size)
+    if settings["refit_anchors"]:
+        sizes = input_sizes(training_views(dataset, model, settings["seed"]), model.resizer)
+        min_gain = MIN_GAIN_WHEN_TRAINED if is_detector else MIN_GAIN
+        model = replace(model, graph=_with_better_anchors(model.graph, sizes, settings["seed"], min_gain))
+    return Start(model, pretrained_layers, kept)
+
+
+def with_new_heads(source: Model, names: Sequence[str], settings: Settings, is_trained: bool) -> Start:
+    """A detector for `names`. Its heads keep what the source's know of boxes, objectness and those classes."""
     if source.graph.heads:
+        source = uncalibrated(_closest_pyramid(source, names)) if is_trained else source
         graph = source.graph
-        size = source.size
-        shared = len(source.graph.layers)
+        shared = len(graph.layers)
     else:
         graph = _detector_around(source, settings)
-        size = Size(416, 416)
-        shared = _shared_layers(source.graph, graph)
-    graph = _with_classes(graph, len(dataset.names))
-    size = parse_size(settings.get("imgsz") or size)
+        shared = shared_layers(source.graph, graph)
+    check_trainable(graph)
+    graph = with_class_count(graph, len(names))
+    size = source.size if source.graph.heads else Size(416, 416)
     check_graph(graph, size)
-    if settings["refit_anchors"]:
-        sizes = input_sizes(dataset.split("train"), Resizer(size, "rect", graph.stride))
-        min_gain = MIN_GAIN_WHEN_TRAINED if is_trained and source.graph.heads else MIN_GAIN
-        graph = _with_better_anchors(graph, sizes, settings["seed"], min_gain)
     weights = _new_weights(graph, settings)
     pretrained_layers = shared if is_trained else 0
-    for index in (index for index in weights if index < pretrained_layers):
+    for index in (index for index in source.weights if index < pretrained_layers):
         if head := graph.heads.get(index + 1):
-            weights[index] = _carry_head(source.weights[index], weights[index], len(head.mask), _known(dataset, source))
+            copy_rows(source.weights[index], weights[index], head, places_in(names, source.names))
         else:
             weights[index] = source.weights[index]
-    return Start(Model(graph, weights, dataset.names, size, "rect"), pretrained_layers)
+    return Start(Model(graph, weights, tuple(names), size, "rect"), pretrained_layers)
 
 
 def starting_classifier(names: tuple[str, ...], settings: Settings) -> Start:
@@ -85,29 +115,6 @@ def starting_classifier(names: tuple[str, ...], settings: Settings) -> Start:
     return Start(Model(graph, weights, names, size, "stretch"), pretrained_layers)
 
 
-def has_mobile_backbone(graph: Graph) -> bool:
-    backbone = mobilenet_backbone()
-    return _shared_layers(graph, backbone) == len(backbone.layers)
-
-
-def backbone_layers(graph: Graph) -> int:
-    """The backbone ends with its last residual block or, without any, its widest convolution."""
-    if has_mobile_backbone(graph):
-        return len(mobilenet_backbone().layers)
-    body = list(takewhile(lambda layer: not isinstance(layer, AvgPool), graph.layers[: min(graph.heads, default=None)]))
-    blocks = [index for index, layer in enumerate(body) if isinstance(layer, Shortcut)]
-    widths = [layer.filters if isinstance(layer, Conv) and layer.batch_norm else 0 for layer in body]
-    return 1 + (blocks[-1] if blocks else widths.index(max(widths)))
-
-
-def fixed_layers(graph: Graph, stride: int, most: int) -> int:
-    """How many of the first layers work at `stride` or finer, and hand on nothing but the last one's output."""
-    count = len(list(takewhile(lambda own: own <= stride, graph.strides()[:most])))
-    while count and any(min(graph.sources(index)) < count - 1 for index in range(count, len(graph.layers))):
-        count -= 1
-    return count
-
-
 def _source(settings: Settings, default: str) -> tuple[Model, bool]:
     """The model that `settings` name, and whether its weights are to be used."""
     name = str(settings.get("model") or settings.get("cfg") or default)
@@ -122,32 +129,37 @@ def _source(settings: Settings, default: str) -> tuple[Model, bool]:
     return load_model(name, cfg, settings.get("names"), allow_untrained=not is_trained), is_trained
 
 
+def _tile_default(source: Model, settings: Settings) -> dict[str, Any]:
+    """What the trained model will remember. Like its size, that is the starting model's unless it is given."""
+    tile = settings.get("tile_size") or settings.get("tile", source.defaults.get("tile"))
+    if tile is True:
+        tile = source.defaults.get("tile") or True
+    return {"tile": tile} if tile else {}
+
+
+def _closest_pyramid(source: Model, names: Sequence[str]) -> Model:
+    """Of a model that has grown, the pyramid that knows the most of `names`. Only one can be trained."""
+
+    def known(pyramid: Model) -> int:
+        return sum(place is not None for place in places_in(names, pyramid.names))
+
+    return max(split_pyramids(source), key=known)
+
+
 def _detector_around(backbone: Model, settings: Settings) -> Graph:
     known = [load_model(settings.get("cfg"), allow_untrained=True).graph] if settings.get("cfg") else []
     known += [build() for build in ARCHITECTURES.values()]
-    graph = max((graph for graph in known if graph.heads), key=lambda graph: _shared_layers(backbone.graph, graph))
-    if _shared_layers(backbone.graph, graph) < backbone_layers(backbone.graph):
+    graph = max((graph for graph in known if graph.heads), key=lambda graph: shared_layers(backbone.graph, graph))
+    if shared_layers(backbone.graph, graph) < backbone_layers(backbone.graph):
         raise ModelError(
-            f"{settings['model']} is not the backbone of a known detector; give the detector's cfg with --cfg"
+            f"{settings.get('model', 'this')} is not the backbone of a known detector; give that one's cfg with --cfg"
         )
     return graph
 
 
-def _shared_layers(a: Graph, b: Graph) -> int:
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(a.layers, b.layers))))
-
-
-def _with_classes(graph: Graph, classes: int) -> Graph:
-    layers = list(graph.layers)
-    for index, head in graph.heads.items():
-        if not isinstance(conv := layers[index - 1], Conv) or conv.batch_norm or conv.groups > 1:
-            raise ModelError(f"layer {index - 1} must be a plain biased convolution, for its head to be trained")
-        layers[index] = head = replace(head, classes=classes)
-        layers[index - 1] = replace(conv, filters=head.channels)
-    return Graph(tuple(layers))
-
-
 def _with_better_anchors(graph: Graph, sizes: np.ndarray, seed: int, min_gain: float) -> Graph:
+    if not len(sizes):
+        return graph
     used = sorted({number for head in graph.heads.values() for number in head.mask})
     current = [graph.anchors[number] for number in used]
     fitted = fit_anchors(sizes, len(used), seed)
@@ -162,7 +174,7 @@ def _with_better_anchors(graph: Graph, sizes: np.ndarray, seed: int, min_gain: f
 
 def _new_weights(graph: Graph, settings: Settings) -> dict[int, ConvWeights]:
     rng = np.random.default_rng([settings["seed"], Stream.WEIGHTS])
-    weights = {}
+    weights = {index: ConvWeights(np.ones(shape, np.float32)) for index, shape in graph.weighted_sums.items()}
     for index, conv, channels in graph.convolutions():
         shapes = weight_shapes(conv, channels)
         arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
@@ -174,35 +186,12 @@ def _new_weights(graph: Graph, settings: Settings) -> dict[int, ConvWeights]:
         if settings["prior_init"] and (head := graph.heads.get(index + 1)):
             arrays["kernel"] *= 0.05
             biases = arrays["bias"].reshape(len(head.mask), -1)
-            biases[:, 4] = math.log(OBJECT_PRIOR)
-            biases[:, 5:] = -math.log(max(head.classes - 1, 0.01))
+            biases[:, objectness_channel(head.kind)] = math.log(OBJECT_PRIOR)
+            if head.kind != "region":  # a softmax begins at even odds by itself
+                biases[:, first_class_row(head) :] = -math.log(max(head.classes - 1, 0.01))
         elif settings["prior_init"] and conv.batch_norm:
             arrays["kernel"] *= 0.4  # batch norm undoes the scale, and smaller weights turn faster
             if any(isinstance(layer, Shortcut) for layer in graph.layers[index + 1 : index + 2]):
                 arrays["gamma"] *= 0.1
         weights[index] = ConvWeights(**arrays)
     return weights
-
-
-def _known(dataset: Dataset, source: Model) -> list[int | None]:
-    """Where each of the dataset's classes is in the starting model. Numbers match only the very same numbers."""
-    if are_numbers(source.names) and source.names != dataset.names:
-        return [None] * len(dataset.names)
-    return match_names(dataset.names, source.names)
-
-
-def _carry_head(old: ConvWeights, new: ConvWeights, anchors: int, known: list[int | None]) -> ConvWeights:
-    """Keep the rows for boxes and objectness, and those of the classes that the old head knows."""
-    new_rows = list(range(5))
-    old_rows = list(range(5))
-    for new_class, old_class in enumerate(known):
-        if old_class is not None:
-            new_rows.append(5 + new_class)
-            old_rows.append(5 + old_class)
-
-    def by_anchor(array: np.ndarray) -> np.ndarray:
-        return array.reshape(anchors, len(array) // anchors, -1)
-
-    by_anchor(new.kernel)[:, new_rows] = by_anchor(old.kernel)[:, old_rows]
-    by_anchor(new.bias)[:, new_rows] = by_anchor(old.bias)[:, old_rows]
-    return new

@@ -20,12 +20,12 @@ from yolov3.model.model import ConvWeights, Model
 from yolov3.model.network import DTYPES, find_device
 from yolov3.options.training import Settings
 from yolov3.training.average import MovingAverage, float_tensors
+from yolov3.training.backbones import fixed_layers
 from yolov3.training.batch import Batch
 from yolov3.training.devices import make_network, memory_format
 from yolov3.training.distributed import all_reduce_mean, synchronise_norms
 from yolov3.training.native_network import NativeNetwork
 from yolov3.training.optimizers import make_optimizers
-from yolov3.training.starting import fixed_layers
 from yolov3.training.task import Task
 from yolov3.utils.process_group import SINGLE_PROCESS, ProcessGroup
 
@@ -56,7 +56,7 @@ class TrainStep:
             synchronise_norms(self.network, on_gpu=self.device.type == "cuda")
         self.network.to(self.device, memory_format=self._memory_format)  # type: ignore[call-overload]
         self._forward: nn.Module = self.network
-        self._backbone = {index: block for index, block in self.network.blocks.items() if index < backbone_layers}
+        self._backbone = {index: block for index, block in self.network.weighted.items() if index < backbone_layers}
         self._fixed_layers = fixed_layers(model.graph, settings["fixed_stride"], backbone_layers)
         self._statistics = [buffer for buffer in self.network.buffers() if buffer.is_floating_point()]
         self.is_frozen: bool | None = None

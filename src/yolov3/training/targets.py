@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from yolov3.ops.boxes import area, intersection, iou, shape_iou, sizes
+from yolov3.ops.boxes import area, centres, intersection, iou, shape_iou, sizes
 from yolov3.training.anchor_grid import AnchorGrid
-from yolov3.training.batch import Targets
+from yolov3.training.batch import Targets, Unlabelled
 
 MAX_ROUNDS = 16  # settles any collision among up to this many boxes in one cell
 MIN_PRIOR_IOU = 0.2  # of a further positive's anchor with the box
@@ -84,6 +84,14 @@ def ignore_mask(targets: Targets, predicted: Tensor, ignore_iou: float) -> Tenso
         for boxes in targets.xyxy[:, None].split(BOXES_AT_ONCE, 2):  # padding has no area, so it overlaps nothing
             is_ignored |= (iou(predicted, boxes) > ignore_iou).any(-1)
     return is_ignored
+
+
+def unlabelled_classes(unlabelled: Unlabelled, predicted: Tensor) -> Tensor:
+    """[images, predictions, classes]: those that may be at each prediction's centre without a box."""
+    centre = centres(predicted)[:, :, None]
+    regions = unlabelled.regions[:, None]
+    is_inside = ((centre >= regions[..., :2]) & (centre < regions[..., 2:])).all(-1)
+    return is_inside.float() @ unlabelled.classes > 0  # mixup lays two regions over each other
 
 
 def gather(values: Tensor, index: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class Task(ABC):
     logged: Mapping[str, str]  # the figures to log, by their names in the log
     store: ImageStore
     is_upright: np.ndarray  # for each training image
-    held_out: int  # the number of images to validate on
+    held_out: int  # the number of images, or of their tiles, to validate on
     fingerprint: str  # changes if the data does
 
     @property
@@ -38,6 +38,14 @@ class Task(ABC):
 
     @abstractmethod
     def validate(self, model: Model) -> Mapping[str, Any]: ...
+
+    def whole_model(self, trained: Model) -> Model:
+        """What a run validates and saves, given the network that it trains."""
+        return trained
+
+    def calibrated(self, model: Model) -> Model | None:
+        """The last change to a run's best model, if one is still to be made."""
+        return None
 
     @abstractmethod
     def draw(self, images: np.ndarray, batch: Batch) -> list[Image.Image]:

@@ -51,6 +51,7 @@ class Trainer:
         self.group = group
         self.settings = settings = start.settings
         self.is_resumed = bool(start.step)
+        self.is_pretrained = start.state.is_pretrained
         self.losses: Row = {}  # of the latest step that has been read back
         self.rate = 0.0
         self._clock = clock
@@ -105,7 +106,7 @@ class Trainer:
         weights = self._step.weights()
         if not all(layer.is_finite() for layer in weights.values()):
             raise Yolov3Error(DIVERGED)
-        return replace(self._model, weights=weights)
+        return self.task.whole_model(replace(self._model, weights=weights))
 
     def stop(self) -> None:
         """Finish the run now, with a last validation."""
@@ -122,11 +123,17 @@ class Trainer:
                     if self._is_stopping() or self.schedule.should_validate():
                         self._validate()
                     self._save_if_due(signals)
-        scores = self._best_scores
-        if scores is None:
-            scores = self.task.validate(self.group.broadcast(lambda: load_model(self.folder.best).in_memory()))
+        scores = self._finish_best()
         self._notify(lambda callback: callback.on_end(self, scores))
         return scores
+
+    def _finish_best(self) -> Mapping[str, Any]:
+        """Calibrate the best model, and score it. Its file says if that is done, so a run may stop at any point."""
+        best = self.group.broadcast(lambda: load_model(self.folder.best).in_memory())
+        if self.settings["calibrate"] and (calibrated := self.task.calibrated(best)):
+            self.group.broadcast(lambda: save_model(calibrated, self.folder.best))
+            return self.task.validate(calibrated)
+        return self._best_scores or self.task.validate(best)
 
     def _begin(self) -> None:
         free_a_large_block()
@@ -205,9 +212,10 @@ class Trainer:
     def _keep_if_best(self, model: Model, scores: Mapping[str, Any], progress: float) -> None:
         state = self._state
         score = scores[self.task.metric]
+        thaw = self.settings["freeze"] if self.settings["freeze"] < 1 else 0
         if score > state.best:
             state.validations_since_best = 0
-        elif progress > max(self.settings["warmup"], self.settings["freeze"]):  # the whole network learns at full rate
+        elif progress > max(self.settings["warmup"], thaw):  # all that will ever learn does so at full rate
             state.validations_since_best += 1
         if score >= state.best:  # a tie goes to the model that has learned more
             self.group.broadcast(lambda: save_model(model, self.folder.best))

@@ -1,0 +1,103 @@
+"""`--tile`: train on the views that tiled detection will have of each large image.
+
+The tiles are cut once, into small files. Taking crops as they are needed would decode a whole image for each.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from yolov3.backends.native.resampling import compiled_bilinear
+from yolov3.data.dataset import DIFFICULT, Labels, Sample
+from yolov3.detection.tiles import OVERLAP, tile_windows
+from yolov3.errors import DatasetError, ImageError
+from yolov3.media.images import read_image
+from yolov3.ops.boxes import TINY, area, sizes
+from yolov3.ops.resizing import Resizer, scaled
+from yolov3.ops.size import Size
+from yolov3.training.augmentation import MIN_VISIBLE
+from yolov3.training.sampler import Stream
+from yolov3.utils.parallel import ordered_map
+
+log = logging.getLogger(__name__)
+SPARE_TILES = 1 / 3  # for each tile that has an object to teach, so many others show the background
+LEAST_COARSE_SIDE = 8  # input pixels; in a coarse tile, a smaller object is left to the finer tiles
+JPEG_QUALITY = 95
+
+
+class Tile(NamedTuple):
+    sample: Sample  # as the network sees the tile, though its `image` is still the whole one
+    window: np.ndarray  # xyxy in the whole image
+
+
+def plan_tiles(samples: Sequence[Sample], tile: Size, resizer: Resizer, seed: int) -> list[Tile]:
+    """Every tile that has an object to teach, and some of the others. No image is read."""
+    tiles = []
+    is_needed = []
+    for sample in samples:
+        windows = tile_windows(sample.size, tile)
+        for window in windows:
+            view, has_object = _view(sample, window, tile, resizer, is_only_view=len(windows) == 1)
+            tiles.append(Tile(view, window))
+            is_needed.append(has_object or len(windows) == 1)
+    spare = np.random.default_rng([seed, Stream.TILES]).permutation(np.flatnonzero(np.logical_not(is_needed)))
+    chosen = [*np.flatnonzero(is_needed), *spare[: round(SPARE_TILES * sum(is_needed))]]
+    return [tiles[index] for index in sorted(chosen)]
+
+
+def cut_tiles(tiles: Sequence[Tile], folder: Path, threads: int, on_tiles: Callable[[int], object]) -> list[Sample]:
+    """Write each tile into `folder`. An image that cannot be read is named and left out."""
+    by_image = defaultdict(list)
+    for number, tile in enumerate(tiles):
+        by_image[tile.sample.image].append((folder / f"{number}.jpg", tile))
+
+    def cut(image: Path) -> list[Sample]:
+        try:
+            pixels = read_image(image).pixels
+        except ImageError as error:
+            log.warning("skipped: %s; replace or delete it", error)
+            return []
+        for path, (sample, (left, top, right, bottom)) in by_image[image]:
+            crop = scaled(pixels[top:bottom, left:right], sample.size, compiled_bilinear)
+            Image.fromarray(crop).save(path, quality=JPEG_QUALITY, subsampling=0)
+        return [replace(tile.sample, image=path) for path, tile in by_image[image]]
+
+    samples = []
+    for own in ordered_map(cut, by_image, threads):
+        samples += own
+        on_tiles(len(own))
+    if not samples:
+        raise DatasetError("none of the training images could be read")
+    return samples
+
+
+def _view(sample: Sample, window: np.ndarray, tile: Size, resizer: Resizer, is_only_view: bool) -> tuple[Sample, bool]:
+    """The tile as a sample at the input's size, and whether it has an object that no finer tile is sure to hold."""
+    size = Size(*sizes(window).tolist())
+    content = resizer.fit(size).content
+    labels = sample.labels
+    clipped = labels.xyxy.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
+    inside = np.flatnonzero(sizes(clipped).min(1) > 0)
+    labels = labels.take(inside)
+    clipped = clipped[inside]
+    xyxy = (clipped - np.tile(window[:2], 2)) * np.tile(np.divide(content, size), 2)
+
+    is_ignored = area(clipped) / area(labels.xyxy).clip(min=TINY) < MIN_VISIBLE
+    is_wanted = ~labels.ignored
+    if not is_only_view and (size.width > tile.width or size.height > tile.height):
+        is_ignored |= sizes(xyxy).max(1) < LEAST_COARSE_SIDE
+        is_wanted &= sizes(xyxy).max(1) > OVERLAP / 2 * max(content)  # the overlap of tiles half as large
+    kind = np.where(is_ignored & ~labels.ignored, DIFFICULT, labels.kind)
+    view = Sample(
+        sample.image,
+        content,
+        Labels(xyxy, labels.class_id, kind, area(xyxy)),
+        unlabelled_classes=sample.unlabelled_classes,
+    )
+    return view, bool((is_wanted & ~is_ignored).any())
