@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from yolov3.model.model import Model as Model
     from yolov3.training.api import pretrain as pretrain
     from yolov3.training.api import train as train
+    from yolov3.training.calibration import calibrate as calibrate
     from yolov3.training.callbacks import Callback as Callback
+    from yolov3.training.loss import YoloLoss as YoloLoss
+    from yolov3.training.torch_model import TorchModel as TorchModel
 
 # Imported on first use, so that `yolov3 --help` is instant and detecting never loads what training needs.
 _HOMES = {
@@ -28,7 +31,10 @@ _HOMES = {
     "Detector": "detection.detector",
     "Evaluation": "evaluation.result",
     "Model": "model.model",
+    "TorchModel": "training.torch_model",
+    "YoloLoss": "training.loss",
     "Yolov3Error": "errors",
+    "calibrate": "training.calibration",
     "detect_bulk": "bulk.api",
     "evaluate": "evaluation.evaluate",
     "export": "exporting.export",
