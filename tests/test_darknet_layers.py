@@ -94,6 +94,7 @@ def test_every_weight_has_a_gradient(tmp_path, name):
         *((conv(4, activation="hard_swish"), conv(4, activation=x)) for x in ("h_swish", "hswish", "HardSwish")),
         *((conv(4, activation="hard_sigmoid"), conv(4, activation=x)) for x in ("h_sigmoid", "hard-sigmoid")),
         (conv(4, batch_normalize=1), conv(4, cbn=1, assisted_excitation=4000)),
+        (conv(8, 3, groups=8), conv(8, 3).replace("convolutional", "depthwise")),
         (section("dropout"), section("dropout", dropblock=1)),
         (section("dropout"), section("cost", type="sse")),
         (head(), head(nms_kind="cornersnms", beta_nms=0.3)),

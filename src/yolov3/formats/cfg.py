@@ -110,6 +110,8 @@ def _layer(section: Section, index: int) -> Layer:
     match section.name:
         case "convolutional":
             return _convolution(section)
+        case "depthwise":  # from the PyTorch forks
+            return replace(_convolution(section), groups=section.integer("filters"))
         case "shortcut":
             return _shortcut(section, index)
         case "scale_channels" | "sam":

@@ -56,7 +56,7 @@ class Engine(Backend):
         move = Move(self.target)
         layers = [kernel for operation in self.operations for kernel in operation.kernels()]
         select = selection_kernel(self.head_layouts)
-        compiler.load([self._runner, self._call_each, move, select, *pool_kernels(), *layers])
+        compiler.load([self._runner, self._call_each, move, select, *pool_kernels(), *layers], self.threads)
         self._storage = self._allocate_weights()
         self.load_weights(model)
         self._workspaces = ScratchPool()

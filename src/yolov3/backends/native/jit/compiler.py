@@ -20,13 +20,17 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from yolov3.backends.native.jit.processes import map_in_processes
 from yolov3.backends.native.jit.values import ADDRESS, INT64, Pointer, Value, current_builder
 from yolov3.backends.native.target import Target
+from yolov3.utils.cores import usable_cores
 from yolov3.utils.files import cache_folder, replacing
 
 log = logging.getLogger(__name__)
 MAX_CACHED_KERNELS = 4_000  # of some 10 kB each
 MAX_PARAMETERS = 64
+MAX_PROCESSES = 8
+KERNELS_PER_PROCESS = 10  # at least, since starting one takes as long as compiling four
 
 
 class Rest(Pointer):
@@ -56,8 +60,8 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-loaded ke
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def load(kernels: Iterable[Kernel]) -> None:
-    """Make kernels callable: from the cache if they are there, else by compiling them."""
+def load(kernels: Iterable[Kernel], cores: int = 1) -> None:
+    """Make kernels callable: from the cache if they are there, else by compiling them on up to `cores`."""
     with _lock:
         wanted = {kernel.name: kernel for kernel in kernels if kernel.name not in _addresses}
         stored = {name: _read_cached(name) for name in wanted}
@@ -66,7 +70,10 @@ def load(kernels: Iterable[Kernel]) -> None:
                 log.warning(
                     "Compiling %d kernels for this processor. This happens once for each network.", len(missing)
                 )
-            stored |= {name: _write_cached(name, machine_code(wanted[name])) for name in missing}
+            processes = min(cores, usable_cores(), MAX_PROCESSES, len(missing) // KERNELS_PER_PROCESS)
+            missing.sort()  # by kind, so that each process gets its share of the large ones
+            codes = map_in_processes(machine_code, [wanted[name] for name in missing], processes)
+            stored |= {name: _write_cached(name, code) for name, code in zip(missing, codes)}
             _trim_cache()
         for code in stored.values():
             _linker().add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -1,7 +1,9 @@
 """Numbers, vectors and pointers inside a kernel."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
+from functools import cache, lru_cache
 from typing import Any, Union
 
 from llvmlite import ir
@@ -85,9 +87,8 @@ class Value:
 
     def shuffle(self, lanes: Iterable[int], other: Union["Value", None] = None) -> "Value":
         """Pick lanes. Those past the end come from `other`, or are zero."""
-        picks = list(lanes)
-        second = self.ir.type(None) if other is None else other.ir
-        return Value(builder().shuffle_vector(self.ir, second, ir.Constant(_type(INT32, len(picks)), picks)))
+        second = _zero(self.ir.type) if other is None else other.ir
+        return Value(builder().shuffle_vector(self.ir, second, _lane_numbers(tuple(lanes))))
 
     def resized(self, lanes: int) -> "Value":
         """Cut short, or filled up with zeros."""
@@ -133,7 +134,7 @@ class Pointer:
 
 def constant(number: float, element: Any = FLOAT, lanes: int | None = None) -> Value:
     number = float(number) if element == FLOAT else int(number)
-    return Value(ir.Constant(_type(element, lanes), [number] * lanes if lanes else number))
+    return Value(_constant(number, math.copysign(1, number), element, lanes))
 
 
 def integer(number: Index) -> Value:
@@ -141,7 +142,7 @@ def integer(number: Index) -> Value:
 
 
 def vector(scalars: Sequence[Value]) -> Value:
-    result = _type(scalars[0].element, len(scalars))(None)
+    result = _zero(_type(scalars[0].element, len(scalars)))
     for lane, scalar in enumerate(scalars):
         result = builder().insert_element(result, scalar.ir, INT32(lane))
     return Value(result)
@@ -178,6 +179,24 @@ def multiply_add(a: Number, b: Number, c: Number) -> Value:
     return intrinsic("llvm.fmuladd", a, b, c)
 
 
+# Making constants and spelling them out is half of the work of writing a kernel, and each remembers its text.
+@lru_cache(maxsize=4096)
+def _constant(number: float, sign: float, element: Any, lanes: int | None) -> Any:
+    """`sign` keeps -0.0 apart from 0.0 in the cache."""
+    return ir.Constant(_type(element, lanes), [number] * lanes if lanes else number)
+
+
+@lru_cache(maxsize=1024)
+def _lane_numbers(lanes: tuple[int, ...]) -> Any:
+    return ir.Constant(_type(INT32, len(lanes)), list(lanes))
+
+
+@cache
+def _zero(kind: Any) -> Any:
+    return kind(None)
+
+
+@cache
 def _type(element: Any, lanes: int | None) -> Any:
     return ir.VectorType(element, lanes) if lanes else element
 

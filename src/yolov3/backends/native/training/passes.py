@@ -108,12 +108,14 @@ class Program:
 
 
 class Executor:
-    """Runs passes, which must all be given at the start so that they compile together."""
+    """Runs passes, which must all be given at the start so that they compile together, on up to `cores`."""
 
-    def __init__(self, target: Target, passes: Collection[Pass], openmp: Callable | None = None) -> None:
+    def __init__(
+        self, target: Target, passes: Collection[Pass], openmp: Callable | None = None, cores: int = 1
+    ) -> None:
         self._runner = OperandRunner(target)
         self._join = Join(target)
-        compiler.load([self._runner, self._join, *(kernel for work in passes for kernel in work.kernels())])
+        compiler.load([self._runner, self._join, *(kernel for work in passes for kernel in work.kernels())], cores)
         self._openmp = openmp
         self._program = lru_cache(PLANS_PER_PASS * len(passes))(Program)
         self._workspaces = ScratchPool()
