@@ -4,23 +4,27 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, cast, get_args
+from typing import TYPE_CHECKING, Annotated, Unpack, cast, get_args
 
-from typer import Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from yolov3.cli import options
 from yolov3.cli.flags import with_flags
 from yolov3.errors import Yolov3Error
-from yolov3.options.choices import DatasetFormat
-from yolov3.options.data import Unlabelled, UnlabelledRule
+from yolov3.options.data import DatasetFormat, DatasetOptions, Unlabelled
+from yolov3.options.declaration import only
 from yolov3.options.detection import Cfg, Imgsz, Names
+from yolov3.options.labelling import SuspectOptions
 from yolov3.utils.files import create_unused, new_run_folder
 from yolov3.utils.signals import terminating_like_ctrl_c
 from yolov3.utils.terminal import plain, print_table, progress_bar
 
 if TYPE_CHECKING:
     from yolov3.data.dataset import Dataset
+    from yolov3.detection.detector import Detector
+    from yolov3.labelling.mistakes import Suspect
 
 log = logging.getLogger(__name__)
 app = Typer(
@@ -28,6 +32,17 @@ app = Typer(
 )
 
 MAX_PRINTED_PROBLEMS = 200
+MAX_PRINTED_SUSPECTS = 15
+Datasets = Annotated[
+    list[Path],
+    Argument(metavar="DATA...", help="A dataset's folder, zip or index file. Several are joined by class name."),
+]
+Judge = Annotated[
+    str | None,
+    Option(
+        "--model", "-m", metavar="M", help="Also list the labels that this model thinks are wrong, likeliest first."
+    ),
+]
 NewFolder = Annotated[Path, Option(metavar="DIR", help="A new folder for the copy.")]
 Seed = Annotated[int, Option(min=0)]
 
@@ -35,31 +50,74 @@ Seed = Annotated[int, Option(min=0)]
 @app.command()
 @with_flags
 def check(
-    data: options.Data,
-    names: Names = None,
-    unlabelled: Unlabelled = "auto",
+    data: Datasets,
+    model: Judge = None,
     out: options.Out = None,
     as_json: options.JsonOnly = False,
+    **given: Unpack[SuspectOptions],
 ) -> None:
-    """List a dataset's problems, count its classes, and draw its labels."""
+    """List a dataset's problems, count its classes, and draw its labels. With a model, find wrong labels too."""
     from yolov3.data.inspection import inspect_images
     from yolov3.data.opening import open_dataset
 
-    dataset = open_dataset(data, names, unlabelled=unlabelled)
+    detector = suspects = None
+    if model is not None:
+        from yolov3.labelling.suspects import load_detector, suspects_in
+
+        detector = load_detector(model, given)
+    elif unused := [name for name in given if name not in ("names", "imgsz", "tile", *only(DatasetOptions, given))]:
+        raise Yolov3Error(f"--{unused[0]} is for the model that checks the labels; give --model too")
+    dataset = open_dataset(data, given.get("names"), **only(DatasetOptions, given))
     with progress_bar("Reading images", sum(map(len, dataset.splits.values()))) as update:
         dataset, _ = inspect_images(dataset, lambda: update(advance=1))
+    dataset = _with_size_warning(dataset, detector, given)
     counts = dataset.class_counts()
+    if detector:
+        suspects = suspects_in(dataset, detector, given, progress=True)
     if as_json:
-        print(json.dumps(_summary(dataset, counts)))
+        listed = {} if suspects is None else {"suspects": [suspect.to_dict() for suspect in suspects]}
+        print(json.dumps(_summary(dataset, counts) | listed))
     else:
         _print_summary(dataset, counts)
+        if suspects is not None:
+            _print_suspects(suspects)
     if out or not as_json:
-        from yolov3.data.report import write_dataset_report
-
-        log.info("The whole report is %s", write_dataset_report(dataset, _folder(out, "data")))
+        log.info("The whole report is %s", _write_report(dataset, suspects, _folder(out, "data")))
     if not any(map(sum, counts.values())):
         raise Exit(2)
     raise Exit(int(dataset.has_failures))
+
+
+def _with_size_warning(dataset: "Dataset", detector: "Detector | None", given: SuspectOptions) -> "Dataset":
+    """For the input of the model that is given, or else of the one that `train` would start from."""
+    from yolov3.data.dataset import Problem
+    from yolov3.data.small_boxes import small_box_warning
+    from yolov3.formats import load_model
+
+    model = detector.model if detector else load_model(None, imgsz=given.get("imgsz"))
+    is_tiled = given.get("tile", model.defaults.get("tile"))
+    if is_tiled or not (warning := small_box_warning(list(dataset.samples()), model.resizer)):
+        return dataset
+    return replace(dataset, problems=[*dataset.problems, Problem("warning", dataset.path, warning)])
+
+
+def _write_report(dataset: "Dataset", suspects: "list[Suspect] | None", folder: Path) -> Path:
+    from yolov3.data.report import write_dataset_report
+    from yolov3.labelling.crops import report_suspects
+
+    return write_dataset_report(
+        dataset, folder, None if suspects is None else partial(report_suspects, suspects=suspects)
+    )
+
+
+def _print_suspects(suspects: "list[Suspect]") -> None:
+    print(f"\nSuspect labels: {len(suspects):,}")
+    if suspects:
+        rows = [
+            [_one_line(suspect.file.name), _one_line(suspect.description), suspect.place, f"{suspect.score:.2f}"]
+            for suspect in suspects[:MAX_PRINTED_SUSPECTS]
+        ]
+        print_table(["image", "suspicion", "box", "score"], rows, left=3)
 
 
 def _summary(dataset: "Dataset", counts: dict[str, list[int]]) -> dict[str, object]:
@@ -104,37 +162,46 @@ def _print_summary(dataset: "Dataset", counts: dict[str, list[int]]) -> None:
 @app.command()
 @with_flags
 def convert(
-    data: options.Data,
+    data: Datasets,
     format: Annotated[DatasetFormat, Option("--format", "--to", help="The layout to write.")],
     out: NewFolder,
     names: Names = None,
-    unlabelled: Unlabelled = "auto",
+    **given: Unpack[DatasetOptions],
 ) -> None:
-    """Copy a dataset into the VOC, COCO or YOLO layout."""
-    _write(_open(data, names, unlabelled), out, format)
+    """Copy a dataset into another format, or join several into one."""
+    from yolov3.data.opening import open_dataset, open_quickly
+    from yolov3.data.writers import WRITERS
+
+    writes_automatic_split = WRITERS[format].needs_split or len(data) > 1
+    dataset = open_dataset(data, names, **given) if writes_automatic_split else open_quickly(data, names=names, **given)
+    dataset.report_problems()
+    _write(dataset, out, format)
 
 
 @app.command()
 @with_flags
 def split(
-    data: options.Data,
+    data: Datasets,
     out: NewFolder,
     val: Annotated[float, Option(min=0, max=1, help="The share of images for val.")] = 0.2,
     test: Annotated[float, Option(min=0, max=1, help="The share of images for test.")] = 0.0,
     seed: Seed = 0,
     format: Annotated[DatasetFormat | None, Option(help="Default: the dataset's own layout, else voc.")] = None,
     names: Names = None,
-    unlabelled: Unlabelled = "auto",
+    **given: Unpack[DatasetOptions],
 ) -> None:
     """Copy a dataset with all its images dealt into new splits. Related images stay together."""
     from yolov3.data.automatic_split import split_samples
+    from yolov3.data.opening import open_dataset
 
     if not val + test < 1:
         raise Yolov3Error("--val and --test must leave some images to train on")
-    dataset = _open(data, names, unlabelled)
+    dataset = open_dataset(data, names, **given)
+    dataset.report_problems()
     samples = list({sample.image: sample for sample in dataset.split("all")}.values())
     own = cast(DatasetFormat, dataset.format if dataset.format in get_args(DatasetFormat) else "voc")
-    _write(replace(dataset, splits=split_samples(samples, {"val": val, "test": test}, seed)), out, format or own)
+    splits = split_samples(samples, {"val": val, "test": test}, seed)
+    _write(replace(dataset, splits=splits, is_split_seeded=False), out, format or own)
 
 
 @app.command()
@@ -194,14 +261,6 @@ def _anchor_text(anchors: Iterable[Sequence[float]]) -> str:
 def _one_line(text: str) -> str:
     """A class name may hold line breaks too, which would forge rows of a table."""
     return plain(text).replace("\n", "?").replace("\t", "?")
-
-
-def _open(data: Path, names: Names, unlabelled: UnlabelledRule) -> "Dataset":
-    from yolov3.data.opening import open_dataset
-
-    dataset = open_dataset(data, names, unlabelled=unlabelled)
-    dataset.report_problems()
-    return dataset
 
 
 def _write(dataset: "Dataset", out: Path, format: DatasetFormat) -> None:

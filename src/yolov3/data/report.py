@@ -1,39 +1,40 @@
 """What a dataset holds, in numbers and images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from yolov3.data.dataset import Dataset, Sample
+from yolov3.data.dataset import Dataset, Problem, Sample
 from yolov3.media.drawing import contact_sheet, draw_detections, preview, save_image
-from yolov3.media.report import Report, plot
+from yolov3.media.report import Report, panels, plot
 from yolov3.ops.boxes import centres, sizes
 from yolov3.utils.files import create_unused
 
 SHEET_IMAGES = 20
+PREVIEW_SIDE = 720
 MAX_POINTS = 10_000
+SLIGHT = ("repaired", "note")
 
 
-def write_dataset_report(dataset: Dataset, folder: Path) -> Path:
-    samples = [sample for split in dataset.splits.values() for sample in split]
+def write_dataset_report(dataset: Dataset, folder: Path, add_suspects: Callable[[Report], None] | None = None) -> Path:
     counts = dataset.class_counts()
-    report = Report(f"Dataset {dataset.path.name}")
+    report = Report(f"Dataset {' + '.join(path.name for path in dataset.paths)}")
     split_note = " It has no val split of its own, so one was chosen." if dataset.is_split_seeded else ""
-    report.paragraph(f"{dataset.path}, read as {dataset.format}.{split_note}")
+    report.paragraph(f"{dataset.title}, read as {dataset.format}.{split_note}")
     report.figures(
         {f"{name} images": f"{len(split):,}" for name, split in dataset.splits.items()}
         | {"boxes": f"{sum(map(sum, counts.values())):,}", "problems": f"{len(dataset.problems):,}"}
     )
-    if dataset.problems:
-        report.section("Problems")
-        rows = ([x.severity, x.file, x.located_message] for x in dataset.gravest_first())
-        report.table(["", "File", "Cause and remedy"], rows, left=3)
+    problems = dataset.gravest_first()
+    _list_problems(report, "Problems", [x for x in problems if x.severity not in SLIGHT], dataset.path)
+    if add_suspects:
+        add_suspects(report)
     report.section("Boxes of each class")
     report.table(["Class", *counts], zip(dataset.names, *counts.values()))
-    if labelled := [sample for sample in samples if len(sample.labels.xyxy)]:
+    if labelled := [sample for sample in dataset.samples() if len(sample.labels.xyxy)]:
         report.section("Sizes and places")
         _plot_boxes(report, labelled, create_unused(folder / "boxes.png"))
         report.section(
@@ -43,13 +44,26 @@ def write_dataset_report(dataset: Dataset, folder: Path) -> Path:
         images = [_labelled_image(sample, dataset.names) for sample in chosen]
         report.images(zip(images, (sample.image.name for sample in chosen)))
         save_image(contact_sheet(images), create_unused(folder / "labels.jpg"))
+    _list_problems(report, "Repairs and notes", [x for x in problems if x.severity in SLIGHT], dataset.path)
     path = create_unused(folder / "report.html")
     report.save(path)
     return path
 
 
+def _list_problems(report: Report, heading: str, problems: Sequence[Problem], root: Path) -> None:
+    """Two columns, with short paths, are all that a phone has room for."""
+
+    def row(problem: Problem) -> list[object]:
+        file = problem.file.relative_to(root) if root in problem.file.parents else problem.file
+        return [file, f"{problem.severity}: {problem.located_message}"]
+
+    if problems:
+        report.section(heading)
+        report.table(["File", "Cause and remedy"], map(row, problems), left=2)
+
+
 def _labelled_image(sample: Sample, names: Sequence[str]) -> Image.Image:
-    image, scale = preview(sample.image)
+    image, scale = preview(sample.image, PREVIEW_SIDE)
     labels = sample.labels
     ignored_names = [*names, *(f"{name} (ignored)" for name in names)]
     class_ids = np.where(labels.ignored, labels.class_id + len(names), labels.class_id)
@@ -59,7 +73,7 @@ def _labelled_image(sample: Sample, names: Sequence[str]) -> Image.Image:
 def _plot_boxes(report: Report, samples: Sequence[Sample], path: Path) -> None:
     relative = np.concatenate([sample.labels.xyxy / np.array(sample.size * 2) for sample in samples])
     with plot(11, 3.5) as figure:
-        shapes, places, crowding = figure.subplots(1, 3)
+        shapes, places, crowding = panels(figure, 3)
         _scatter(shapes, sizes(relative))
         shapes.set(title="Box size, as a share of the image", xlabel="width", ylabel="height", xlim=(0, 1), ylim=(0, 1))
         _scatter(places, centres(relative))

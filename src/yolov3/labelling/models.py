@@ -1,0 +1,25 @@
+"""The model that a caller gave, in any of its forms."""
+
+import os
+from pathlib import Path
+
+from yolov3 import bundled
+from yolov3.detection.detector import Detector
+from yolov3.errors import Yolov3Error
+from yolov3.formats import ModelLike
+from yolov3.options.detection import LoadOptions
+
+
+def as_detector(model: ModelLike | Detector | None, options: LoadOptions) -> Detector:
+    if not isinstance(model, Detector):
+        return Detector(model, **options)
+    if options:
+        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(options)} when you make it")
+    return model
+
+
+def model_name(model: ModelLike | Detector | None) -> str:
+    """For the labels' credit. They get passed around, so it has no folders in it."""
+    if model is None:
+        return bundled.MODEL_NAME
+    return Path(model).name if isinstance(model, str | os.PathLike) else "yolov3-toolkit"
