@@ -42,6 +42,10 @@ def test_exports_carry_it_all(tmp_path, name):
     assert_is_the_sample(load_model(export(VERSION_2, out=tmp_path / name)))
 
 
+def test_thresholds_follow_renamed_classes():
+    assert load_model(VERSION_2, names=["dog", "fox"]).defaults["conf"] == {"*": 0.2, "fox": 0.3}
+
+
 def test_info_shows_it(cli):
     shown = cli("info", "--model", VERSION_2).out
     assert all(part in shown for part in ("nearest", "grey level 0", "beta 0.6", "conf 0.2,dog=0.3", "tile 64"))

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike as OsPathLike
 from pathlib import Path
@@ -53,7 +53,7 @@ def load_model(
         if names is None and path.is_file() and path.suffix.lower() not in SELF_DESCRIBING and model.graph.heads:
             names = _beside(path, ".names")
     if names is not None:
-        model = replace(model, names=_names(names, model.graph.classes))
+        model = _renamed(model, _names(names, model.graph.classes))
     if anchors is not None:
         model = _with_anchors(model, Path(anchors))
     if imgsz is not None:
@@ -142,6 +142,15 @@ def _names(source: PathLike | Sequence[str], classes: int) -> tuple[str, ...]:
     if len(names) != classes:
         raise ModelError(f"{origin} has {len(names)} names, but the model has {classes} classes")
     return names
+
+
+def _renamed(model: Model, names: tuple[str, ...]) -> Model:
+    """Its thresholds for single classes are stored by name, and follow their classes."""
+    defaults = dict(model.defaults)
+    if isinstance(conf := defaults.get("conf"), Mapping):
+        new_name = dict(zip(model.names, names))
+        defaults["conf"] = {new_name.get(name, name): value for name, value in conf.items()}
+    return replace(model, names=names, defaults=defaults)
 
 
 def _with_anchors(model: Model, path: Path) -> Model:

@@ -115,9 +115,11 @@ class LayerWriter(Nodes):
             case "mish":
                 return self.node("Mul", x, self.node("Tanh", self.node("Softplus", x)))
             case "hard_sigmoid":
-                return self.node("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+                # Not HardSigmoid: OpenCV 4 takes any product with that for a hard swish, and drops the other factor.
+                shifted = self.node("Add", x, np.array(3, np.float32))
+                return self.node("Mul", self.activation(shifted, "relu6"), np.array(1 / 6, np.float32))
             case "hard_swish":
-                return self.node("Mul", x, self.activation(x, "hard_sigmoid"))
+                return self.node("Mul", x, self.node("HardSigmoid", x, alpha=1 / 6, beta=0.5))
             case "hard_mish":
                 return self.node("Mul", x, self.node("HardSigmoid", x, alpha=0.5, beta=1.0))
         return self.node({"relu": "Relu", "logistic": "Sigmoid", "tanh": "Tanh"}[activation], x)
