@@ -1,6 +1,17 @@
+# On Windows, run make from Git Bash.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+else
 PYTHON ?= python3
+SCRIPTS := bin
+endif
 NEWEST_PYTHON ?= $(shell .ci/newest-python)
-BIN := .venv/bin
+BIN := .venv/$(SCRIPTS)
+INSTALL := -m pip install --quiet
+# The tests import few of the modules that they install. Python compiles those on first use, and may keep the result.
+INSTALL_FOR_TESTS := $(INSTALL) --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 # The PyTorch that the tests are pinned to. Without a GPU, its CPU build is a far smaller download.
 TORCH ?= torch==2.13.0
 SOURCE ?= src/yolov3/bundled/sample.jpg
@@ -16,8 +27,8 @@ test: .venv/dev .venv-opencv4/ready
 
 # A newer Python gets newer libraries, above all PyAV. This is a base install, without PyTorch.
 test-newest: .venv-newest/ready
-	.venv-newest/bin/pytest tests/test_video.py -k "not real_video"
-	YOLOV3_CACHE=$${YOLOV3_CACHE:-.kernel_cache} .venv-newest/bin/python -W error::DeprecationWarning \
+	.venv-newest/$(SCRIPTS)/pytest tests/test_video*.py -k "not real_video"
+	YOLOV3_CACHE=$${YOLOV3_CACHE:-.kernel_cache} .venv-newest/$(SCRIPTS)/python -W error::DeprecationWarning \
 		-m yolov3 detect src/yolov3/bundled/sample.jpg --json | grep '"person"'
 
 lint: .venv/dev
@@ -27,7 +38,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 
 bench: .venv-bench/ready
-	.venv-bench/bin/python benchmarks/compare.py $(ARGS)
+	.venv-bench/$(SCRIPTS)/python benchmarks/compare.py $(ARGS)
 
 # GPU_PYTHON names a Python that has this package, PyTorch, pytest and hypothesis already, so that nothing is installed.
 # A part that fails does not keep the others from running.
@@ -42,28 +53,29 @@ gpu: $(if $(GPU_PYTHON),,.venv/dev)
 	$(if $(DATA),$(RUN) benchmarks/gpu_training.py "$(DATA)" || status=1;) \
 	exit $$status
 
-.venv/base: pyproject.toml
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+
+.venv/base: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python $(INSTALL) --editable .
 	touch $@
 
-.venv/dev: .venv/base
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,ray,serve,train]"
-	$(BIN)/pip install --quiet --no-deps trackers  # which would bring a second OpenCV
-	touch $@
+.venv/dev: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python $(INSTALL_FOR_TESTS) "$(TORCH)" --editable ".[dev,ray,serve,train]"
+	touch $@ .venv/base
 
 # OpenCV 4 still reads Darknet files, which makes it the tests' independent oracle. It cannot live beside OpenCV 5.
 .venv-opencv4/ready:
 	$(PYTHON) -m venv .venv-opencv4
-	.venv-opencv4/bin/pip install --quiet "opencv-python-headless<5"
+	.venv-opencv4/$(SCRIPTS)/python $(INSTALL_FOR_TESTS) "opencv-python-headless<5"
 	touch $@
 
 .venv-newest/ready: pyproject.toml
 	"$(NEWEST_PYTHON)" -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --no-compile hypothesis pytest --editable .
+	.venv-newest/$(SCRIPTS)/python $(INSTALL_FOR_TESTS) hypothesis pytest --editable .
 	touch $@
 
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install --quiet "$(TORCH)" "opencv-python-headless<5" openvino nncf pycocotools --editable ".[serve,train]" psutil
+	.venv-bench/$(SCRIPTS)/python $(INSTALL) "$(TORCH)" "opencv-python-headless<5" onnxruntime openvino nncf pycocotools --editable ".[serve,train]" psutil
 	touch $@

@@ -26,7 +26,7 @@ def test_the_interpreter_agrees_with_onnx_runtime(inside):
 
 WITHOUT_OPTIONAL_PACKAGES = """
 import sys
-sys.modules.update(dict.fromkeys(["onnxruntime", "torch"]))
+sys.modules.update(dict.fromkeys(["cv2", "onnxruntime", "torch"]))
 import yolov3
 from yolov3 import bundled
 path = yolov3.export(sys.argv[1], out="a.onnx", nms=True)

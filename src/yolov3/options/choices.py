@@ -5,7 +5,6 @@ from typing import Literal
 Resize = Literal["rect", "letterbox", "stretch"]
 ResizeFilter = Literal["bilinear", "opencv", "nearest", "bicubic"]
 BackendName = Literal["auto", "native", "torch", "onnx"]
-DatasetFormat = Literal["voc", "coco", "yolo"]
 ExportFormat = Literal["onnx", "darknet", "safetensors"]
 TableFormat = Literal["parquet", "jsonl"]
 Recipe = Literal["modern", "paper"]
