@@ -21,7 +21,20 @@ if not has_gpu():
     os.environ["TRITON_INTERPRET"] = "1"  # before Triton is imported, which PyTorch may do at any time
 
 # `make test` runs two processes. Each has fixed files, so that the order of the tests is the same every time.
-ARITHMETIC = {"against_opencv", "engine", "evaluation", "fused", "fuzz", "kernels", "native_training", "options"}
+ARITHMETIC = {
+    "against_opencv",
+    "compiling",
+    "darknet_layers",
+    "fused_first_use",
+    "fused_selection",
+    "engine",
+    "evaluation",
+    "fused",
+    "fuzz",
+    "kernels",
+    "native_training",
+    "options",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

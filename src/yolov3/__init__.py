@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from yolov3.exporting.export import export as export
     from yolov3.formats import load_model as load_model
     from yolov3.formats import save_model as save_model
+    from yolov3.labelling.api import label as label
+    from yolov3.labelling.suspects import find_suspects as find_suspects
     from yolov3.model.model import Model as Model
     from yolov3.training.api import pretrain as pretrain
     from yolov3.training.api import train as train
@@ -38,6 +40,8 @@ _HOMES = {
     "detect_bulk": "bulk.api",
     "evaluate": "evaluation.evaluate",
     "export": "exporting.export",
+    "find_suspects": "labelling.suspects",
+    "label": "labelling.api",
     "load_model": "formats",
     "open_dataset": "data.opening",
     "pretrain": "training.api",

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from yolov3.cli import bench, bulk, data, detect, evaluate, export, info, serve, train
+from yolov3.cli import bench, bulk, data, detect, evaluate, export, info, label, serve, train
 from yolov3.cli.flags import Command
 from yolov3.errors import Yolov3Error
 from yolov3.utils.terminal import plain
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 command = partial(app.command, cls=Command)
 command()(detect.detect)
+command()(label.label)
 command(help="Train a detector on labelled images.")(train.train)
 command("eval")(evaluate.evaluate)
 command()(export.export)
