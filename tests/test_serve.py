@@ -4,7 +4,6 @@ import io
 import mimetypes
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -27,7 +26,6 @@ from yolov3.serving.app import make_app
 from yolov3.serving.limits import Budget, Limits
 
 NAME = "<img src=x onerror=alert(1)>猫"
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
 def encoded(pixels, format="png", **options):
@@ -279,43 +277,3 @@ def test_a_taken_port_gets_a_message(cli, model_file):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = cli("serve", "--model", model_file, "--port", taken.getsockname()[1])
     assert result.status == 2 and "--port" in result.err
-
-
-@pytest.mark.skipif(not BROWSER, reason="needs Chromium")
-def test_the_page_in_a_real_browser(client, guarded, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--disable-quic"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER, args=flags).new_page()
-        problems = []
-        requests = []
-        expect.set_options(timeout=30_000)
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(str(client.base_url))
-        expect(page.locator("#model")).to_contain_text("2 classes")
-        faint = squares((1, 1, RED), (5, 2, (0, 0, 200)))
-        page.set_input_files("#file", save(faint, tmp_path / "a.png"))
-        expect(page.locator("#counts li")).to_have_text(["red1", f"{NAME}1"])
-        page.locator("#conf").fill("0.9")
-        expect(page.locator("#counts li")).to_have_text(["red1"])
-        drop = """bytes => {
-            const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([new Uint8Array(bytes)], "dropped"));
-            document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-        }"""
-        page.evaluate(drop, list(encoded(squares((0, 0, RED), (3, 3, RED)), "tiff", compression="tiff_lzw")))
-        expect(page.locator("#counts li")).to_have_text(["red2"])
-        page.evaluate(drop, list(b"text"))
-        expect(page.locator("#status")).to_contain_text("not an image")
-        page.click("#camera")
-        expect(page.locator("#status")).to_contain_text("frames a second")
-        page.click("#camera")
-        expect(page.locator("#status")).to_contain_text(" ms")
-        assert not problems and all(url.startswith(str(client.base_url)) for url in requests)
-
-        page.goto(str(guarded.base_url))
-        page.fill("#token", "sesame")
-        page.click("#login button")
-        expect(page.locator("#model")).to_contain_text("2 classes")

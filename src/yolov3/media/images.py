@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -35,6 +36,8 @@ TURNS = {  # what undoes each EXIF orientation
 # The peak memory of decoding, as measured: for opaque 8-bit images in the usual formats, and for any other.
 LEAN_BYTES_PER_PIXEL = 15
 MOST_BYTES_PER_PIXEL = 28
+# MP4 and QuickTime, but not HEIC and AVIF, which share their container; Matroska and WebM; AVI; FLV; MPEG.
+VIDEO_START = re.compile(rb"(?s)....ftyp(?!hei|hev|mif|msf|avi|crx)|\x1aE\xdf\xa3|RIFF....AVI |FLV\x01|\0\0\x01\xba")
 DECODING_ERRORS = (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
@@ -171,7 +174,10 @@ def _opened(source: PathLike | bytes | Image.Image) -> Iterator[Image.Image]:
             with _as_file(source) as file, closing(open_image(file)) as image:
                 yield image
     except UnidentifiedImageError:
-        raise ImageError(f"{name} is not an image of a kind that can be read, or is damaged") from None
+        if isinstance(source, bytes) and VIDEO_START.match(source):
+            raise ImageError("this is a video, not an image; send its frames, or use `yolov3 detect`") from None
+        subject = "the data" if isinstance(source, bytes) else name
+        raise ImageError(f"{subject} is not an image of a kind that can be read, or is damaged") from None
     except (ImageError, *DECODING_ERRORS) as error:
         traceback.clear_frames(error.__traceback__)  # or whoever keeps the error would keep the half-decoded pixels
         raise ImageError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None

@@ -1,10 +1,10 @@
 """The options of loading a model and of detecting with it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 from yolov3.options.choices import BackendName, Precision, Resize
-from yolov3.options.confidence import parse_conf
+from yolov3.options.confidence import ConfLike, parse_conf
 from yolov3.options.declaration import Option, at_least, between
 from yolov3.utils.files import PathLike
 
@@ -22,7 +22,7 @@ Imgsz = Annotated[
 ]
 DEFAULT_CONF = 0.25
 Conf = Annotated[
-    Any,
+    ConfLike,
     Option(
         "The lowest confidence of a box that is kept: for all classes, for each, or both. A model may bring its own.",
         DEFAULT_CONF,

@@ -16,6 +16,7 @@ from yolov3.detection.detector import Detector
 from yolov3.detection.request import make_request, resolved_conf
 from yolov3.detection.rows import VIDEO_FIELDS, ImageRow
 from yolov3.errors import Yolov3Error
+from yolov3.media.colours import class_colours
 from yolov3.media.drawing import write_image
 from yolov3.options.confidence import OTHER_CLASSES, conf_entries
 from yolov3.options.declaration import members, validate
@@ -28,7 +29,8 @@ from yolov3.serving.work import Work
 
 PAGE = Path(__file__).with_name("page")
 # Not guessed, since Windows's registry may call a script text/plain, which a browser then refuses to run.
-PAGE_TYPES = {"index.html": "text/html", "main.js": "text/javascript", "style.css": "text/css"}
+PAGE_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+PAGE_FILES = {path.name: path for path in PAGE.iterdir() if path.suffix in PAGE_TYPES}
 FILE = {"type": "string", "format": "binary"}
 UPLOAD = {
     "requestBody": {
@@ -57,7 +59,7 @@ def make_app(
     """An ASGI application. Without a token, it answers only under the host names in `limits`."""
     limits = limits or Limits()
     usual = cast(DetectOptions, validate(members(DetectOptions), defaults or {}))
-    description = _description(detector, usual)
+    description = _description(detector, usual) | {"max_upload_bytes": limits.upload_bytes}
     work = Work(detector, limits)
     queue = Budget(limits.queue, f"{limits.queue} requests are waiting already")
     transfers = Budget(limits.transfer_bytes, "too many large uploads or answers are under way")
@@ -96,7 +98,7 @@ def make_app(
 
     @app.get("/model", dependencies=guarded)
     async def model() -> dict[str, Any]:
-        """The classes, the input size, and the thresholds that hold unless a request gives others."""
+        """The classes and their colours, the input size, and the thresholds that hold unless a request gives others."""
         return {**description, "backend": detector.backend.description}
 
     @app.get("/health")
@@ -110,9 +112,10 @@ def make_app(
 
     @app.get("/page/{name}", include_in_schema=False)
     async def page_file(name: str) -> Response:
-        if name not in PAGE_TYPES:
+        if (path := PAGE_FILES.get(name)) is None:
             raise HTTPException(404)
-        return FileResponse(PAGE / name, media_type=PAGE_TYPES[name])
+        # After an upgrade, a browser would otherwise run some old modules beside new ones.
+        return FileResponse(path, media_type=PAGE_TYPES[path.suffix], headers={"Cache-Control": "no-cache"})
 
     return app
 
@@ -127,6 +130,7 @@ def _description(detector: Detector, defaults: DetectOptions) -> dict[str, Any]:
     thresholds = request.thresholds.class_conf or ()
     return {
         "names": detector.names,
+        "colours": class_colours(detector.names),
         **detector.model.size._asdict(),
         "conf": conf,
         "class_conf": {name: own for name, own in zip(detector.names, thresholds) if own != conf},
