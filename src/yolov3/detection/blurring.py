@@ -21,7 +21,7 @@ from yolov3.ops.nms import sparse_nms
 
 MAX_BOXES = 10_000  # an image with more is hidden whole
 HOLD_SECONDS = 2  # after an object was last detected
-LEAD_SECONDS = 1  # before it is first detected; frames wait for so long
+LEAD_SECONDS = 1.5  # before it is first detected; frames wait for so long
 LEAST_FRAMES = 2  # of either, where frames are far apart
 MAX_WAITING_BYTES = 512 << 20
 VELOCITY_SECONDS = 0.5  # of sightings that are kept, to tell how the object moves

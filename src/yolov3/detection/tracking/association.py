@@ -37,7 +37,7 @@ def associate(motion: Motion, class_id: np.ndarray, is_confirmed: np.ndarray, bo
     """The track of each box that has one. `motion`, `class_id` and `is_confirmed` have a row for each track."""
     detected = xyxy_to_cxcywh(boxes.xyxy)
     radius = FARTHEST_REACH * motion.cxcywh[:, 2:].max(1)
-    track, box = _pairs_within(motion.cxcywh[:, 0], radius, detected[:, 0])
+    track, box = _pairs_within(motion.cxcywh[:, :2], radius, detected[:, :2])
     predicted = motion.cxcywh[track]
     is_strong = boxes.is_strong[box]
 
@@ -62,8 +62,7 @@ def associate(motion: Motion, class_id: np.ndarray, is_confirmed: np.ndarray, bo
 
 def is_second_view(xyxy: np.ndarray, rows: np.ndarray, is_tracked: np.ndarray) -> np.ndarray:
     """Whether each of `rows` lies in or around a tracked or better box. NMS leaves such boxes of an object's parts."""
-    x = centres(xyxy)[:, 0]
-    place, other = _pairs_within(x[rows], FARTHEST_REACH * sizes(xyxy[rows])[:, 0], x)
+    place, other = _pairs_within(centres(xyxy[rows]), FARTHEST_REACH * sizes(xyxy[rows]).max(1), centres(xyxy))
     own_xyxy = xyxy[rows[place]]
     other_xyxy = xyxy[other]
     is_nested = intersection(own_xyxy, other_xyxy) > NESTED_SHARE * np.minimum(area(own_xyxy), area(other_xyxy))
@@ -76,13 +75,17 @@ def _scale(cxcywh: np.ndarray) -> np.ndarray:
     return np.sqrt(cxcywh[:, 2] * cxcywh[:, 3])
 
 
-def _pairs_within(x: np.ndarray, radius: np.ndarray, other_x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Places in `x` and `other_x` that are at most `radius` apart. A crowd then costs far less than all its pairs."""
-    order = other_x.argsort()
-    start = other_x.searchsorted(x - radius, sorter=order)
-    counts = other_x.searchsorted(x + radius, "right", sorter=order) - start
+def _pairs_within(points: np.ndarray, radius: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Places in `points` and `others` that are at most `radius` apart on each axis. A crowd has far more pairs."""
+    order = others[:, 0].argsort()
+    sorted_x = others[order, 0]
+    start = sorted_x.searchsorted(points[:, 0] - radius)
+    counts = sorted_x.searchsorted(points[:, 0] + radius, "right") - start
     first_pair = counts.cumsum() - counts
-    return np.arange(len(x)).repeat(counts), order[np.arange(counts.sum()) + (start - first_pair).repeat(counts)]
+    point = np.arange(len(points)).repeat(counts)
+    other = order[np.arange(len(point)) + (start - first_pair)[point]]
+    is_near = abs(points[:, 1][point] - others[:, 1][other]) <= radius[point]
+    return point[is_near], other[is_near]
 
 
 def _greedy(tracks: list[int], boxes: list[int]) -> dict[int, int]:

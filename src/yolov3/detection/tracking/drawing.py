@@ -6,7 +6,6 @@ from PIL import Image, ImageDraw
 
 from yolov3.detection.tracking.records import Direction, LineCount, Tracking, ZoneCount
 from yolov3.media.drawing import Colour, Mark, Tag, drawing_scale, track_colour
-from yolov3.ops.size import Size
 from yolov3.options.video import Point
 
 LINE_COLOUR = (255, 214, 10)
@@ -17,10 +16,8 @@ STEPS: dict[Direction, Point] = {"up": (0, -1), "down": (0, 1), "left": (-1, 0),
 
 
 def draw_tracking(image: Image.Image, tracking: Tracking, track_ids: list[int]) -> None:
-    """Draw on `image`, with the trails of these tracks."""
-    scale = drawing_scale(Size(*image.size))
-    thickness = max(round(2 * scale), 1)
-    font_size = max(round(16 * scale), 10)
+    """Draw the zones, the lines and the trails of these tracks on `image`."""
+    thickness = max(round(2 * drawing_scale(image.size)), 1)
     draw = ImageDraw.Draw(image, "RGBA")
     for zone in tracking.zones:
         draw.polygon(zone.points, (*ZONE_COLOUR, ZONE_OPACITY))
@@ -29,10 +26,15 @@ def draw_tracking(image: Image.Image, tracking: Tracking, track_ids: list[int]) 
         draw.line(line.points, LINE_COLOUR, thickness)
     for track_id in track_ids:
         draw.line(tracking.trails[track_id], track_colour(track_id), thickness)
+
+
+def draw_totals(image: Image.Image, tracking: Tracking) -> None:
+    """These come last, so that no box or label covers them."""
+    font_size = max(round(16 * drawing_scale(image.size)), 10)
     for number, zone in enumerate(tracking.zones, 1):
         _draw_occupancy(image, zone, number, font_size)
     for number, line in enumerate(tracking.lines, 1):
-        _draw_totals(image, line, f"line {number} " if len(tracking.lines) > 1 else "", font_size)
+        _draw_crossings(image, line, f"line {number} " if len(tracking.lines) > 1 else "", font_size)
 
 
 def _draw_occupancy(image: Image.Image, zone: ZoneCount, number: int, font_size: int) -> None:
@@ -41,7 +43,7 @@ def _draw_occupancy(image: Image.Image, zone: ZoneCount, number: int, font_size:
     _draw_within(image, tag, (x, y - tag.size.height))
 
 
-def _draw_totals(image: Image.Image, line: LineCount, prefix: str, font_size: int) -> None:
+def _draw_crossings(image: Image.Image, line: LineCount, prefix: str, font_size: int) -> None:
     """Each direction's total stands on the side to which it leads."""
     (x1, y1), (x2, y2) = sorted(line.points, key=sum)
     x = x1 + TOTALS_PLACE * (x2 - x1)
