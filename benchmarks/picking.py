@@ -1,8 +1,9 @@
-"""What `label --pick` gains over a random choice: VOC_FOLDER [SEED...].
+"""What `label --pick` gains over a random choice: VOC_FOLDER curated|mixed [SEED...].
 
 For each seed, a model learns from a few random photos. It picks more from a pool, and as many are drawn at random.
 A new model learns from each enlarged set, with the dataset's own labels, and is scored on photos outside the pool.
 Every model starts from ImageNet's MobileNetV2, since the built-in model has seen VOC's training photos.
+Each photo of the curated pool shows one of the classes. Half of the mixed pool shows none.
 """
 
 import json
@@ -27,15 +28,12 @@ EPOCHS = 30
 IMGSZ = 192
 
 
-def photos_of_classes(voc: Dataset) -> list[Sample]:
-    """Photos without any of the classes are left out. They would make the random choice look worse."""
+def with_only_classes(voc: Dataset) -> list[Sample]:
     new_ids = np.array([CLASSES.index(name) if name in CLASSES else -1 for name in voc.names])
     samples = []
     for sample in voc.split("all"):
         labels = sample.labels._replace(class_id=new_ids[sample.labels.class_id])
-        labels = labels.take(labels.class_id >= 0)
-        if labels.classes:
-            samples.append(replace(sample, labels=labels))
+        samples.append(replace(sample, labels=labels.take(labels.class_id >= 0)))
     return samples
 
 
@@ -48,7 +46,7 @@ def trained(samples: list[Sample], folder: Path, seed: int) -> Detector:
     return Detector(folder / "run/last.safetensors", threads=1)
 
 
-def compare(pool: list[Sample], test: Dataset, folder: Path, seed: int) -> None:
+def compare(pool: list[Sample], empty: list[Sample], test: Dataset, folder: Path, seed: int) -> None:
     def report(choice: str, samples: list[Sample]) -> Detector:
         detector = trained(samples, folder / choice, seed)
         scores = evaluate(test, detector)
@@ -57,23 +55,30 @@ def compare(pool: list[Sample], test: Dataset, folder: Path, seed: int) -> None:
         print(json.dumps(row | {name: round(100 * scores[name], 1) for name in ("ap50", "ap")}), flush=True)
         return detector
 
-    shuffled = [pool[index] for index in np.random.default_rng(seed).permutation(len(pool))]
+    rng = np.random.default_rng(seed)
+    shuffled = [pool[index] for index in rng.permutation(len(pool))]
     first = shuffled[:FIRST]
-    rest = {sample.image: sample for sample in shuffled[FIRST:]}
+    others = shuffled[FIRST:] + empty
+    if empty:
+        others = [others[index] for index in rng.permutation(len(others))]
+    rest = {sample.image: sample for sample in others}
     detector = report("first", first)
     request = make_request(detector.model, {})
     picked = pick_photos(list(rest), ADDED, detector, request, [sample.image for sample in first])
-    report("random", shuffled[: FIRST + ADDED])
+    report("random", first + others[:ADDED])
     report("picked", first + [rest[image] for image in picked])
 
 
 if __name__ == "__main__":
     voc = open_dataset(sys.argv[1])
-    photos = photos_of_classes(voc)
+    relabelled = with_only_classes(voc)
+    photos = [sample for sample in relabelled if sample.labels.classes]
     photos = [photos[index] for index in np.random.default_rng(0).permutation(len(photos))]
-    print(f"A pool of {len(photos) - TESTED} photos, and {TESTED} others to score on", flush=True)
-    for seed in map(int, sys.argv[2:] or [0, 1, 2]):
+    pool = photos[TESTED:]
+    empty = [sample for sample in relabelled if not len(sample.labels.xyxy)][: len(pool)]
+    others = {"curated": [], "mixed": empty}[sys.argv[2]]
+    test = replace(voc, names=CLASSES, splits={"val": photos[:TESTED]})
+    print(f"A pool of {len(pool) + len(others)} photos, and {TESTED} others to score on", flush=True)
+    for seed in map(int, sys.argv[3:] or [0, 1, 2]):
         with tempfile.TemporaryDirectory() as temporary:
-            compare(
-                photos[TESTED:], replace(voc, names=CLASSES, splits={"val": photos[:TESTED]}), Path(temporary), seed
-            )
+            compare(pool, others, test, Path(temporary), seed)

@@ -140,13 +140,13 @@ class _Comparison:
         is_in_crowd = (inside >= SAME_OBJECT_IOU) & (self._labels.kind == CROWD)
         is_labelled = (self._is_same_place | self._is_counterpart | is_in_crowd).any(1)
         log_odds = (
-            -0.5
-            + 0.9 * self._is_object
+            -0.2
+            + self._is_object
             + 0.4 * self._size
-            + 1.3 * self._is_same_class.any(1)
-            - 2.6 * inside.max(1, initial=0)
-            - 1.6 * around.max(1, initial=0)
-            - 1.3 * np.log1p(min(len(self._labels.xyxy), CROWDED))
+            + 1.5 * self._is_same_class.any(1)
+            - 2.2 * inside.max(1, initial=0)
+            - 0.9 * around.max(1, initial=0)
+            - 1.8 * np.log1p(min(len(self._labels.xyxy), CROWDED))
         )
         for row in np.flatnonzero((log_odds >= LEAST_LOG_ODDS) & ~is_labelled).tolist():
             yield Doubt(log_odds[row], "missing", None, row)
@@ -154,14 +154,20 @@ class _Comparison:
     def _wrong_class(self) -> Iterator[Doubt]:
         rival = self._is_object[:, None]
         support = strongest(self._is_object, self._is_same_class & self._is_same_place)
-        log_odds = -6.3 + 0.8 * rival - 1.15 * support - 4.1 * (1 - self._iou) - 2.2 * self._crowding
+        log_odds = -6.3 + 0.8 * rival - 1.15 * support - 4.1 * (1 - self._iou) - 2.6 * self._crowding
         return self._pairs("wrong_class", log_odds, ~self._is_same_class & self._is_same_place & (rival > support))
 
     def _loose(self) -> Iterator[Doubt]:
         is_tight = self._iou >= TIGHT_IOU
-        support = strongest(self._is_object, self._is_same_class & is_tight)
-        nearly_right = (self._iou - 0.45).clip(min=0)
-        log_odds = -6.1 + 0.6 * self._is_object[:, None] - 0.7 * support - 15 * nearly_right - 1.1 * self._crowding
+        log_odds = (
+            -0.8
+            + 0.6 * self._is_object[:, None]
+            - 0.35 * strongest(self._is_object, self._is_same_class & is_tight)
+            - 6.1 * (self._iou * self._is_same_class).max(0, initial=0)
+            - 12 * (self._iou - 0.45).clip(min=0)  # nearly right
+            - 9 * (0.3 - self._iou).clip(min=0)  # perhaps another object
+            - 1.1 * self._crowding
+        )
         return self._pairs("loose", log_odds, self._is_counterpart & ~is_tight)
 
     def _spurious(self) -> Iterator[Doubt]:
@@ -172,7 +178,7 @@ class _Comparison:
             - 0.6 * strongest(self._is_object, self._is_nearby)
             - 0.2 * strongest(self._is_object, self._is_same_place)
             - 7.4 * self._iou.max(0, initial=0)
-            - 2.2 * self._crowding
+            - 2.6 * self._crowding
         )
         for column in np.flatnonzero((log_odds >= LEAST_LOG_ODDS) & self._is_judged).tolist():
             yield Doubt(log_odds[column], "spurious", column, None)
