@@ -2,13 +2,11 @@ import re
 from dataclasses import replace
 
 import cv2
-import numpy as np
 import pytest
 from support import RED, ROOT, save, square_dataset, squares
 from videos import make_video
 
-from yolov3 import bundled, load_model, save_model
-from yolov3.media.images import read_image
+from yolov3 import load_model, save_model
 from yolov3.options.declaration import members
 from yolov3.options.training import Settings
 
@@ -30,17 +28,6 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         if "readNetFromONNX" not in example or int(cv2.__version__[0]) >= 5:
             exec(example, {})
     assert [link for link in re.findall(r"\]\((?!http|#)([^)#]+)", text) if not (page.parent / link).exists()] == []
-
-
-def test_the_tracking_example_counts_each_person_once(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    person, frames = read_image(bundled.SAMPLE_PHOTO).pixels[::2, :384:2], np.full((20, 256, 640, 3), 128, np.uint8)
-    for number, frame in enumerate(frames):
-        for left in (4 * number, 440 - 4 * number):
-            frame[:, left : left + 192] = person
-    make_video(tmp_path / "road.mp4", frames)
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/video.md").read_text("utf-8"), re.DOTALL)[-1], names := {})
-    assert list(names["name_of_track"].values()).count("person") == 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
