@@ -1,12 +1,13 @@
 """COCO's twelve figures, through hotcoco."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from hotcoco import COCO, COCOeval
 
 from yolov3.data.dataset import Sample
+from yolov3.errors import Yolov3Error
 from yolov3.evaluation.predictions import Predictions
 from yolov3.ops.boxes import xyxy_to_xywh
 
@@ -27,6 +28,11 @@ class CocoScores(NamedTuple):
         by_size = self.class_ap[:, index, 1:].mean(0).tolist()
         figures = {"ap": sum(by_iou) / len(by_iou), "ap50": by_iou[0], "ap75": by_iou[5]}
         return figures | {f"ap_{size}": ap if ap >= 0 else None for size, ap in zip(SIZES, by_size)}
+
+
+def require_hotcoco() -> None:
+    if find_spec("hotcoco") is None:
+        raise Yolov3Error("scoring needs hotcoco, which has no wheel for this platform; with Rust: pip install hotcoco")
 
 
 def coco_scores(predictions: Predictions, classes: int, lifts_cap: bool) -> CocoScores:
@@ -50,7 +56,9 @@ def coco_scores(predictions: Predictions, classes: int, lifts_cap: bool) -> Coco
     return CocoScores(figures, evaluation.eval["precision"][..., -1].mean(1))
 
 
-def _ground_truth(samples: Sequence[Sample], classes: int) -> COCO:
+def _ground_truth(samples: Sequence[Sample], classes: int) -> Any:
+    from hotcoco import COCO
+
     labels = [sample.unrepaired or sample.labels for sample in samples]
     xyxy, class_id, kind, area = map(np.concatenate, zip(*labels))
     return COCO.from_arrays(
@@ -64,7 +72,9 @@ def _ground_truth(samples: Sequence[Sample], classes: int) -> COCO:
     )
 
 
-def _evaluated(ground_truth: COCO, results: COCO, max_boxes: int) -> Any:
+def _evaluated(ground_truth: Any, results: Any, max_boxes: int) -> Any:
+    from hotcoco import COCOeval
+
     evaluation = COCOeval(ground_truth, results, "bbox")
     evaluation.params.max_dets = [1, 10, max_boxes]
     evaluation.evaluate()

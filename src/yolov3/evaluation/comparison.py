@@ -57,8 +57,11 @@ class Comparison:
 
     @property
     def models(self) -> list[str]:
-        """Each model's number, and its file or name if it has one."""
-        return [f"#{number} {scores['protocol'].get('model', '')}".strip() for number, scores in enumerate(self, 1)]
+        """Each model's number and its file's name, or its whole path where another has that name too."""
+        paths = [scores["protocol"].get("model", "") for scores in self]
+        names = [Path(path).name for path in paths]
+        shown = [name if names.count(name) == 1 else path for name, path in zip(names, paths)]
+        return [f"#{number} {text}".strip() for number, text in enumerate(shown, 1)]
 
     @property
     def compared(self) -> Sequence[Evaluation]:
@@ -77,10 +80,10 @@ class Comparison:
     def model_table(self) -> Table:
         rows = []
         for model, own, compared in zip(self.models, self, self.compared):
-            figures = [percent(compared.headline()[name]) for name in ("AP", "AP50", "VOC07")]
+            ap, ap50, voc07 = (percent(compared.headline()[name]) for name in ("AP", "AP50", "VOC07"))
             speed = f"{own['ms_per_image']:.1f}"
-            rows.append([model, *figures, speed, str(len(own.curves)), f"{compared['best_threshold']:g}"])
-        return ["model", "AP", "AP50", "VOC07", "ms/image", "classes", "best conf"], rows
+            rows.append([model, ap, ap50, speed, voc07, str(len(own.curves)), f"{compared['best_threshold']:g}"])
+        return ["model", "AP", "AP50", "ms per image", "VOC07", "classes", "best conf"], rows
 
     def class_table(self) -> Table:
         """Each class's AP and AP50 with each model, and with two models the change. "-" is a class that one lacks."""
@@ -119,9 +122,10 @@ class Comparison:
         return sorted(differences, key=lambda x: -(x.objects + x.false_positives))[:count]
 
     def _class_names(self) -> list[str]:
-        """Those that any model was scored on, in the dataset's order."""
+        """Those that any model was scored on, in the dataset's order, with the shared ones first."""
         by_index = {index: name for scores in self for index, name in zip(scores.curves, scores["per_class"])}
-        return [by_index[index] for index in sorted(by_index)]
+        shared = {index for index in by_index if all(index in scores.curves for scores in self)}
+        return [by_index[index] for index in [*sorted(shared), *sorted(by_index.keys() - shared)]]
 
 
 def _change(before: float | None, after: float | None) -> str:

@@ -12,7 +12,8 @@ from yolov3.evaluation.result import Evaluation
 from yolov3.media.drawing import Colour, Mark, draw_marks, legible, preview
 
 SIDE = 960
-MAX_TAGS = 12
+LINE_WIDTH = 4
+MAX_TAGS_ALIKE = 2  # of one kind and class
 MAX_NAMED_CLASSES = 3  # for each kind of error, in a caption
 # In the order in which they lie on top of each other and get their tags.
 COLOURS: dict[Kind, Colour] = {
@@ -38,17 +39,21 @@ def draw_errors(scores: Evaluation, sample: Sample) -> Image.Image | None:
     found = scores.predictions[sample]
     verdicts = sorted(scores.verdicts[sample], key=lambda verdict: list(COLOURS).index(verdict.kind))
     marks = []
-    for place, verdict in enumerate(verdicts):
+    tags: Counter[tuple[Kind, int]] = Counter()
+    for verdict in verdicts:
         if verdict.detection is None:
             xyxy = sample.labels.xyxy[verdict.gt_index]
             class_id = verdict.class_id
         else:
             xyxy = found.xyxy[verdict.detection]
             class_id = int(found.class_id[verdict.detection])
-        has_tag = verdict.kind != "found" and place < MAX_TAGS
-        text = legible(scores.names[class_id], class_id) if has_tag else ""
+        tags[verdict.kind, class_id] += 1
+        text = ""
+        if verdict.kind != "found" and tags[verdict.kind, class_id] <= MAX_TAGS_ALIKE:
+            name = legible(scores.names[class_id], class_id)
+            text = f"as {name}" if verdict.kind == "wrong_class" else name
         marks.append(Mark(xyxy * scale, COLOURS[verdict.kind], text, is_essential=False))
-    return draw_marks(image, marks)
+    return draw_marks(image, marks, LINE_WIDTH)
 
 
 def describe_errors(verdicts: Sequence[Verdict], names: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack, overload
 
@@ -12,9 +12,10 @@ from yolov3.data.opening import DatasetLike
 from yolov3.detection.detector import Detector
 from yolov3.detection.request import LEAST_DEFAULT_MAX_DET, make_request
 from yolov3.errors import DatasetError, Yolov3Error, listed
+from yolov3.evaluation.coco import require_hotcoco
 from yolov3.evaluation.comparison import Comparison
 from yolov3.evaluation.predictions import Predictions, known_classes, match_classes, only_classes, predict
-from yolov3.evaluation.result import Evaluation
+from yolov3.evaluation.result import SIDE_FILES, Evaluation
 from yolov3.evaluation.results_file import read_results, write_results
 from yolov3.evaluation.scored_split import ScoredSplit, choose_split, open_for_scoring
 from yolov3.evaluation.scoring import most_objects, score
@@ -32,7 +33,6 @@ from yolov3.utils.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 BOXES_PER_OBJECT = 3  # that the default max_det leaves room for, in the most crowded image
-SIDE_FILES = ("cfg", "names", "anchors")
 Scorable = ModelLike | Detector
 
 
@@ -77,6 +77,7 @@ def evaluate(
     the images, and all get the scores.
     """
     _refuse_conflicts(model, given)
+    require_hotcoco()
     split = choose_split(open_for_scoring(data, given), given)
     evaluator = Evaluator(split, given, in_notebook() if progress is None else progress, group)
     result: Evaluation | Comparison
@@ -125,32 +126,29 @@ class Evaluator:
         return self._score(predictions, {"results": str(path)})
 
     def score_model(self, model: Scorable | None) -> Evaluation:
-        detector = _detector(model, only(LoadOptions, self._given))
+        options = only(LoadOptions, self._given)
+        detector = _detector(model, options)
         classes = self._match(detector, self._split.labelled)
         predictions, settings = self._detect(detector, classes, "Detecting")
-        return self._score(predictions, _identity(model) | settings)
+        return self._score(predictions, _identity(model, options) | settings)
 
     def compare(self, models: Sequence[Scorable]) -> Comparison:
         """Each model is scored on the classes that it knows, and again on those that all of them know."""
-        detectors = list(map(_detector, models, _load_options(models, self._given)))
-        known = [self._known_classes(detector, number) for number, detector in enumerate(detectors, 1)]
-        class_maps = list(map(self._match, detectors, known))  # so that no model is refused after another's long run
+        options = _load_options(models, self._given)
+        detectors = list(map(_detector, models, options))
+        # All are matched first, so that none is refused after another's long run.
+        class_maps = [self._match_known(detector, number) for number, detector in enumerate(detectors, 1)]
         evaluations = []
-        for number, (model, detector, classes, own) in enumerate(zip(models, detectors, class_maps, known), 1):
-            predictions, settings = self._detect(detector, classes, f"Model {number} of {len(models)}")
-            unknown = [self._dataset.names[index] for index in self._split.labelled if index not in own]
-            scores = self._score(
-                only_classes(predictions, own) if unknown else predictions, _identity(model) | settings
-            )
-            if unknown:
-                scores["notes"].append(f"The model has no class {listed(unknown)}, so these figures leave that out.")
-            evaluations.append(scores)
+        for index, (detector, classes) in enumerate(zip(detectors, class_maps)):
+            predictions, settings = self._detect(detector, classes, f"Model {index + 1} of {len(models)}")
+            protocol = _identity(models[index], options[index]) | settings
+            evaluations.append(self._score_known(predictions, protocol, known=list(classes.values())))
         self._add_speeds(evaluations, detectors)
         return Comparison(evaluations, _on_shared_classes(evaluations))
 
-    def _known_classes(self, detector: Detector, number: int) -> list[int]:
+    def _match_known(self, detector: Detector, number: int) -> dict[int, int]:
         if known := known_classes(self._dataset, detector.names, self._split.labelled):
-            return known
+            return self._match(detector, known)
         labelled = [self._dataset.names[index] for index in self._split.labelled]
         raise DatasetError(
             f"model {number} has none of the classes {listed(labelled)}. It has {listed(detector.names)}. "
@@ -198,6 +196,14 @@ class Evaluator:
         scores.figures.update(skipped=unread + faulty, protocol=protocol)
         return scores
 
+    def _score_known(self, predictions: Predictions, settings: dict[str, Any], known: list[int]) -> Evaluation:
+        unknown = [self._dataset.names[index] for index in self._split.labelled if index not in known]
+        if not unknown:
+            return self._score(predictions, settings)
+        scores = self._score(only_classes(predictions, known), settings)
+        scores["notes"].append(f"These figures leave out the classes that the model lacks: {listed(unknown)}")
+        return scores
+
     def _add_speeds(self, evaluations: Sequence[Evaluation], detectors: Sequence[Detector]) -> None:
         """At the thresholds of ordinary use. The low one of scoring would make NMS slower than it ever is."""
         options = only(DetectOptions, {name: x for name, x in self._given.items() if name not in ("conf", "classes")})
@@ -236,8 +242,12 @@ def _detector(model: Scorable | None, options: LoadOptions) -> Detector:
     return model if isinstance(model, Detector) else Detector(model, **options)
 
 
-def _identity(model: Scorable | None) -> dict[str, Any]:
-    return {} if isinstance(model, Model | Detector) else {"model": str(model or bundled.MODEL_NAME)}
+def _identity(model: Scorable | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The files that the model came from."""
+    if isinstance(model, Model | Detector):
+        return {}
+    side_files = {name: options[name] for name in SIDE_FILES if isinstance(options.get(name), str)}
+    return {"model": str(model or bundled.MODEL_NAME), **side_files}
 
 
 def _load_options(models: Sequence[Scorable], given: EvalOptions) -> list[LoadOptions]:

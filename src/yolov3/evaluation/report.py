@@ -1,6 +1,7 @@
 """An evaluation as one HTML page, with the plots and the raw figures beside it. What to do next comes first."""
 
 import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from yolov3.evaluation.coco import FIGURES, SIZES
 from yolov3.evaluation.error_images import LEGEND, describe_errors, draw_errors
 from yolov3.evaluation.error_kinds import ERROR_KINDS, ErrorKind, in_words
 from yolov3.evaluation.plots import plot_class_curves, plot_confusion
-from yolov3.evaluation.result import Evaluation, Table, percent
+from yolov3.evaluation.result import SIDE_FILES, Evaluation, Table, percent
 from yolov3.media.report import Report
 from yolov3.utils.files import create_unused
 
@@ -32,9 +33,10 @@ EXPLANATIONS: dict[ErrorKind, str] = {
 
 
 def write_report(scores: Evaluation, folder: Path) -> Path:
-    create_unused(folder / "scores.json").write_text(json.dumps(scores.figures, indent=2), encoding="utf-8")
+    scores_file = create_unused(folder / "scores.json")
+    scores_file.write_text(json.dumps(scores.figures, indent=2), encoding="utf-8")
     report = Report("Evaluation")
-    _add_advice(report, scores)
+    _add_advice(report, scores, scores_file)
     _add_errors(report, scores)
     if worst := list(_worst_images(scores)):
         report.section("Worst images", "Click an image to enlarge it.")
@@ -61,7 +63,7 @@ def write_report(scores: Evaluation, folder: Path) -> Path:
     return path
 
 
-def _add_advice(report: Report, scores: Evaluation) -> None:
+def _add_advice(report: Report, scores: Evaluation, scores_file: Path) -> None:
     protocol = scores["protocol"]
     subject = scores.get("model") or protocol.get("model") or protocol.get("results") or "The model"
     report.paragraph(f"{subject} on {scores.images:,} images of {protocol['data']} ({protocol['split']}).")
@@ -75,6 +77,12 @@ def _add_advice(report: Report, scores: Evaluation) -> None:
     )
     report.section("Weakest classes")
     report.table(["class", "commonest error", "AP"], _weakest_classes(scores), left=2)
+    if "results" not in protocol:
+        report.paragraph("To make each class's advised threshold the model's default, export it with this evaluation:")
+        model = scores.get("model") or protocol.get("model", "MODEL")
+        files = [word for name in SIDE_FILES if name in protocol for word in (f"--{name}", protocol[name])]
+        arguments = ["-m", model, *files, "--conf", str(scores_file), "--out", "tuned.safetensors"]
+        report.command(f"yolov3 export {shlex.join(arguments)}")
 
 
 def _weakest_classes(scores: Evaluation) -> Iterator[list[str]]:

@@ -13,6 +13,7 @@ from yolov3.evaluation.voc import Curve, Matches
 from yolov3.utils.notebook import data_frame, html_table, html_text
 
 Table = tuple[list[str], list[list[str]]]  # a header and rows
+SIDE_FILES = ("cfg", "names", "anchors")  # the options that complete a model file, as `protocol` records them
 HEADLINE = {"AP": "ap_uncapped", "AP50": "ap50_uncapped", "AP75": "ap75_uncapped", "VOC07": "voc07", "VOC12": "voc12"}
 COLUMNS = {
     "AP": "ap",

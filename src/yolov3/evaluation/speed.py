@@ -1,8 +1,8 @@
 """How long models take on the same images."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def milliseconds_per_image(
     requests = [make_request(detector.model, options) for detector in detectors]
     seconds = np.empty((ROUNDS, len(timed), len(detectors)))
     for round_number, image, model in np.ndindex(seconds.shape):
-        started = time.perf_counter()
+        started = perf_counter()
         detectors[model].pipeline.detect(timed[image], requests[model])
-        seconds[round_number, image, model] = time.perf_counter() - started
+        seconds[round_number, image, model] = perf_counter() - started
     return (1000 * np.median(seconds.min(0), axis=0)).tolist()

@@ -78,7 +78,7 @@ def export(
         difference = _write_and_check(loaded, format, folder / path.name, settings)
         written = [file.replace(path.with_name(file.name)) for file in sorted(folder.iterdir())]
     log.info("Wrote %s. Run again, the export is within %.1g of the model.", ", ".join(map(str, written)), difference)
-    _tell_of_defaults(loaded, format, settings["nms"])
+    _tell_of_limits(loaded, format, settings)
     return path
 
 
@@ -86,7 +86,7 @@ def _with_defaults(model: Model, **defaults: object) -> Model:
     return replace(model, defaults={**model.defaults, **defaults})
 
 
-def _tell_of_defaults(model: Model, format: ExportFormat, has_nms: bool) -> None:
+def _tell_of_limits(model: Model, format: ExportFormat, settings: ExportOptions) -> None:
     """Say what the file stores, and what of the model's way of detecting it cannot hold."""
     defaults = model.defaults
     if format == "darknet" and defaults:
@@ -98,7 +98,9 @@ def _tell_of_defaults(model: Model, format: ExportFormat, has_nms: bool) -> None
             "Darknet files cannot hold the model's resize filter (%s) and padding (%d), so boxes will shift a little."
         )
         log.warning(message, model.resize_filter, model.padding)
-    if has_nms and (model.graph.diou_beta or defaults.get("agnostic")):
+    if settings["nms"] and settings["fixed_size"]:
+        log.info("OpenCV 4 has no NMS operator. For it, export with --decode, and call cv2.dnn.NMSBoxesBatched.")
+    if settings["nms"] and (model.graph.diou_beta or defaults.get("agnostic")):
         log.warning("ONNX's NMS goes by plain IoU within each class. This model's does not, so a few boxes may differ.")
     if format == "onnx" and defaults.get("tile"):
         log.warning("This model detects in tiles. Another program that runs the file must cut the tiles itself.")

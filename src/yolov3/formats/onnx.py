@@ -77,7 +77,7 @@ def _build(
         outputs = add_decoding(writer, graph, writer.maps, model.size if fixed_size else None)
     if nms:
         outputs = add_nms(writer, outputs["boxes"][0], outputs["scores"][0], nms)
-    writer.nodes += [helper.make_node("Identity", [value], [name]) for name, (value, _) in outputs.items()]
+    writer.name_outputs(outputs)
     images = helper.make_tensor_value_info("images", TensorProto.FLOAT, [batch, 3, *sides])
     results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, (_, shape) in outputs.items()]
     result = helper.make_model(

@@ -25,7 +25,7 @@ def add_decoding(nodes: Nodes, graph: Graph, maps: Mapping[int, str], fixed_size
     for index, head in graph.heads.items():
         cells = _fixed_cells(shapes[index]) if shapes else _cells(nodes, maps[index])
         heads.append(_decode_head(nodes, maps[index], head, strides[index], cells))
-    boxes, scores = (nodes.node("Concat", *parts, axis=1) for parts in zip(*heads))
+    boxes, scores = (nodes.node("Concat", *parts, axis=1) if len(parts) > 1 else parts[0] for parts in zip(*heads))
     leading: Dimensions = ["batch", "boxes"]
     if shapes:
         leading = [1, sum(shapes[i].height * shapes[i].width * len(head.mask) for i, head in graph.heads.items())]

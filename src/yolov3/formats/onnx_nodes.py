@@ -31,5 +31,15 @@ class Nodes:
         self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
         return name
 
+    def name_outputs(self, outputs: Outputs) -> None:
+        """Rename the values themselves. OpenVINO drops an Identity node, and shows the name from before it."""
+        new_names = {value: name for name, (value, _) in outputs.items()}
+        for node in self.nodes:
+            node.input[:] = [new_names.get(value, value) for value in node.input]
+            node.output[:] = [new_names.get(value, value) for value in node.output]
+        for name, (value, _) in outputs.items():
+            if new_names[value] != name:  # two heads read one layer
+                self.nodes.append(helper.make_node("Identity", [new_names[value]], [name]))
+
     def slice(self, x: str, start: int, stop: int, axis: int) -> str:
         return self.node("Slice", x, integers(start), integers(stop), integers(axis))

@@ -48,6 +48,15 @@ function enlarge(image) {
   button.focus();
 }
 
+/** Fade the edge beyond which there is more, so that a number that is cut off is not taken for a whole one. */
+function showOverflow(box) {
+  box.classList.toggle("has-more", box.scrollLeft + box.clientWidth < box.scrollWidth - 1);
+}
+
+for (const box of document.querySelectorAll(".scrolls")) {
+  box.addEventListener("scroll", () => showOverflow(box));
+  new ResizeObserver(() => showOverflow(box)).observe(box);
+}
 for (const button of document.querySelectorAll("th button")) {
   button.parentElement.addEventListener("click", () => sortBy(button.parentElement));
 }
