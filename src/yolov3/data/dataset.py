@@ -70,6 +70,8 @@ class Labels(NamedTuple):
     @property
     def counted_classes(self) -> list[int]:
         """Each box's class, but for regions that are a crowd of several classes at once, as KITTI's DontCare is."""
+        if CROWD not in self.kind.tolist():
+            return list(self.class_id.tolist())
         is_crowd = self.kind == CROWD
         crowds = list(map(tuple, self.xyxy[is_crowd].tolist()))
         repeats = Counter(crowds)
@@ -80,7 +82,7 @@ class Labels(NamedTuple):
         return Labels(*(array[index] for array in self))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     image: Path
     size: Size

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from yolov3.data.thumbnails import SIDE, lookalikes, patterns
+from yolov3.data.thumbnails import SIDE, differences, lookalikes, neighbours, patterns
 
 # The correlation of two thumbnails. Joining unrelated images by mistake does no harm, so these are generous.
 NEAR_DUPLICATE = 0.96
@@ -91,10 +91,9 @@ def _natural(source: tuple[str, str]) -> tuple[str, ...]:
 
 
 def _similar_neighbours(small: np.ndarray, vectors: np.ndarray, order: np.ndarray) -> Iterator[tuple[int, int]]:
-    for distance in range(1, NEIGHBOURS + 1):
-        first = order[:-distance]
-        second = order[distance:]
-        change = np.abs(small[first].astype(np.int16) - small[second]).max(3)
+    for first, second in neighbours(order, NEIGHBOURS):
+        red, green, blue = np.moveaxis(differences(small[first], small[second]), 3, 0)
+        change = np.maximum(np.maximum(red, green), blue)  # far quicker than a maximum along so short an axis
         is_still = (change <= UNCHANGED_LEVELS).mean((1, 2)) >= UNCHANGED_SHARE
         is_similar = is_still | (np.vecdot(vectors[first], vectors[second]) >= NEXT_FRAME)
         yield from zip(first[is_similar].tolist(), second[is_similar].tolist())
@@ -116,8 +115,7 @@ def _in_standard_pose(vectors: np.ndarray) -> np.ndarray:
     ramp = np.linspace(-1, 1, SIDE)
     rightward = grey.sum(1) @ ramp
     downward = grey.sum(2) @ ramp
-    grey[rightward < 0] = grey[rightward < 0, :, ::-1]
-    grey[downward < 0] = grey[downward < 0, ::-1]
-    is_steep = abs(downward) > abs(rightward)
-    grey[is_steep] = grey[is_steep].transpose(0, 2, 1)
+    for image, right, down in zip(grey, rightward.tolist(), downward.tolist()):
+        mirrored = image[:: -1 if down < 0 else 1, :: -1 if right < 0 else 1]
+        image[:] = mirrored.T if abs(down) > abs(right) else mirrored
     return grey.reshape(vectors.shape)

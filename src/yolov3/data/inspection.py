@@ -1,5 +1,6 @@
 """Decode every image once, to find the damaged ones, those that are in two splits, and classes that a split lacks."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from yolov3.data.dataset import Dataset, Problem, Sample
 from yolov3.data.grouping import DisjointSets
-from yolov3.data.thumbnails import lookalikes, patterns, sample_thumbnails
+from yolov3.data.thumbnails import SIDE, differences, lookalikes, patterns, sample_thumbnails
 from yolov3.errors import MAX_LISTED, ImageError
 
 TOLERANCE = 5  # grey levels by which saving a JPEG again may move a thumbnail's pixel
@@ -17,7 +18,8 @@ def inspect_images(dataset: Dataset, on_image: Callable[[], object] = lambda: No
     """The dataset without its damaged images and with the new problems, and the duplicates among those."""
     problems = list(dataset.problems)
     splits: dict[str, list[Sample]] = {name: [] for name in dataset.splits}
-    thumbnails = []
+    thumbnails = np.empty((sum(map(len, dataset.splits.values())), SIDE, SIDE, 3), np.uint8)
+    count = 0
     for name, samples in dataset.splits.items():
         for sample, small in zip(samples, sample_thumbnails(samples)):
             on_image()
@@ -25,9 +27,10 @@ def inspect_images(dataset: Dataset, on_image: Callable[[], object] = lambda: No
                 problems.append(Problem("skipped", sample.image, f"{small}; replace or delete it"))
             else:
                 splits[name].append(sample)
-                thumbnails.append(small)
+                thumbnails[count] = small
+                count += 1
     dataset = replace(dataset, splits=splits)
-    duplicates = list(_duplicates(dataset, np.stack(thumbnails))) if thumbnails else []
+    duplicates = list(_duplicates(dataset, thumbnails[:count])) if sum(map(bool, splits.values())) > 1 else []
     return replace(dataset, problems=[*problems, *duplicates, *missing_classes(dataset)]), duplicates
 
 
@@ -36,9 +39,10 @@ def _duplicates(dataset: Dataset, small: np.ndarray) -> Iterator[Problem]:
     entries = [(name, sample.image) for name, samples in dataset.splits.items() for sample in samples]
     sets = DisjointSets(len(entries))
     first_with_pixels: dict[bytes, int] = {}
-    sets.join((first_with_pixels.setdefault(pixels.tobytes(), index), index) for index, pixels in enumerate(small))
+    digests = (hashlib.sha256(pixels.data).digest() for pixels in small)
+    sets.join((first_with_pixels.setdefault(digest, index), index) for index, digest in enumerate(digests))
     for first, second in lookalikes(patterns(small)):
-        is_same = np.abs(small[first].astype(np.int16) - small[second]).max((1, 2, 3)) <= TOLERANCE
+        is_same = differences(small[first], small[second]).max((1, 2, 3)) <= TOLERANCE
         sets.join(zip(first[is_same].tolist(), second[is_same].tolist()))
     for original, *copies in sets.groups(range(len(entries))):
         original_split, original_image = entries[original]

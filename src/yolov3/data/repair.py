@@ -10,6 +10,7 @@ from yolov3.data.shapes import Corners
 from yolov3.ops.size import Size
 
 ROUNDING = 1.01  # pixels past the edge that are only a convention or rounding, and not worth a report
+NO_CLASSES: frozenset[int] = frozenset()  # shared, since each set takes 200 bytes
 ClassIds = Mapping[str | int, int]
 
 
@@ -30,7 +31,7 @@ def make_sample(reading: Reading, record: Record, boxes: list[Box], size: Size, 
     if record.categories and repaired != boxes:  # it is from a COCO file
         unrepaired = _labels([box._replace(xyxy=_ordered(box.xyxy)) for box in boxes], class_ids)
     labels = _labels(repaired, class_ids)
-    unlabelled = frozenset(class_ids[name] for name in record.unlabelled_classes)
+    unlabelled = frozenset(class_ids[name] for name in record.unlabelled_classes) or NO_CLASSES
     return Sample(record.image, size, labels, record.id, record.categories, unrepaired, unlabelled_classes=unlabelled)
 
 

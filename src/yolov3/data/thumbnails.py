@@ -17,6 +17,8 @@ SIDE = 16
 HASH_TABLES = 8
 HASH_BITS = 48
 LOOKALIKES = 4  # how many of its neighbours in each table an image is compared with
+BATCH = 1024  # images or pairs that are worked on at once, so that no step copies all the thumbnails
+IndexPairs = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def thumbnail(path: Path) -> np.ndarray | ImageError:
@@ -47,10 +49,27 @@ def patterns(small: np.ndarray) -> np.ndarray:
     """Thumbnails [N, SIDE, SIDE, 3] as unit vectors, whose dot product is the correlation of their brightness."""
     grey = small.sum(3, dtype=np.float32).reshape(len(small), SIDE * SIDE)
     grey -= grey.mean(1, keepdims=True)
-    return grey / np.maximum(np.linalg.norm(grey, axis=1, keepdims=True), 1e-6)
+    for start in range(0, len(grey), BATCH):
+        batch = grey[start : start + BATCH]
+        batch /= np.maximum(np.linalg.norm(batch, axis=1, keepdims=True), 1e-6)
+    return grey
 
 
-def lookalikes(vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The absolute differences of unsigned pixels, without a wider type."""
+    return np.maximum(first, second) - np.minimum(first, second)
+
+
+def neighbours(order: np.ndarray, farthest: int) -> IndexPairs:
+    """Batches of the pairs of indices that are up to `farthest` places apart in `order`."""
+    for distance in range(1, farthest + 1):
+        first = order[:-distance]
+        second = order[distance:]
+        for start in range(0, len(first), BATCH):
+            yield first[start : start + BATCH], second[start : start + BATCH]
+
+
+def lookalikes(vectors: np.ndarray) -> IndexPairs:
     """Batches of index pairs, among which are nearly all pairs of very similar `vectors`, or chains between them.
 
     This is locality-sensitive hashing: each bit tells on which side of a random plane a vector lies. Similar vectors
@@ -60,6 +79,4 @@ def lookalikes(vectors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for _ in range(HASH_TABLES):
         planes = rng.choice(np.array([-1, 1], np.float32), (vectors.shape[1], HASH_BITS))
         hashes = (vectors @ planes > 0) @ (1 << np.arange(HASH_BITS))
-        order = np.argsort(hashes, kind="stable")
-        for distance in range(1, LOOKALIKES + 1):
-            yield order[:-distance], order[distance:]
+        yield from neighbours(np.argsort(hashes, kind="stable"), LOOKALIKES)
