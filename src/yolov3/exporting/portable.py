@@ -47,6 +47,3 @@ def with_portable_activations(model: Model) -> Model:
                 net.add(layer)
         moved[index] = net.last
     return replace(model, graph=net.graph(), weights=weights)
-
-
-without_relu6 = with_portable_activations

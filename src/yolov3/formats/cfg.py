@@ -81,8 +81,10 @@ def _with_uniform_heads(graph: Graph) -> Graph:
                     "new_coords=1 needs activation=logistic in the convolution before it. Early cfgs of yolov4-csp "
                     "left that to [yolo]; for those, set it, and set scale_x_y=2 here",
                 )
-            if readers[index - 1] > 1:
-                raise LayerError(index, "new_coords=1 is supported only if no other layer reads the one before it")
+            if readers[index - 1] > 1 or readers[index]:
+                raise LayerError(
+                    index, "new_coords=1 is supported only if no other layer reads this one or the one before it"
+                )
             layers[index - 1] = replace(conv, activation="linear")
     return Graph(tuple(layers))
 

@@ -37,7 +37,7 @@ class Thresholds(NamedTuple):
         """The score to exceed in each class. It is infinite in those that are not wanted."""
         confs = np.full(classes, self.class_conf or self.conf, np.float32)
         if self.classes is not None:
-            confs[np.delete(np.arange(classes), self.classes)] = np.inf
+            confs[np.delete(np.arange(classes), list(self.classes))] = np.inf
         return confs
 
 

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,14 @@ class Selector:
         return batch.results()[0]
 
 
+@lru_cache(maxsize=64)
+def _rule_arrays(thresholds: Thresholds, classes: int) -> tuple[array, array, array]:
+    """What the kernel's `Rule` points to: `overlap`, `confs` and `wanted`."""
+    confs = thresholds.confs(classes)
+    wanted = np.flatnonzero(np.isfinite(confs)).tolist()
+    return array("f", (thresholds.iou, thresholds.diou_beta)), array("f", (confs.min(), *confs)), compiler.pack(wanted)
+
+
 class BatchSelection:
     """The calls and the results for some images whose heads appear at one place, one image after another."""
 
@@ -50,7 +59,7 @@ class BatchSelection:
         self._selector = selector
         self._max_det = thresholds.max_det
         classes = selector.layouts[0].classes
-        wanted = range(classes) if thresholds.classes is None else thresholds.classes
+        self._rule = overlap, confs, wanted = _rule_arrays(thresholds, classes)
         table: list[int] = []
         boxes = 0
         for head, layout, geometry in zip(heads, selector.layouts, selector.geometry):
@@ -58,15 +67,8 @@ class BatchSelection:
             boxes += head.rows * head.columns * len(layout.anchors)
         limit = min(thresholds.max_det, boxes * len(wanted)) + 1  # one more shows whether max_det left any out
 
-        confs = thresholds.class_conf or (thresholds.conf,) * classes
-        overlap = thresholds.iou, thresholds.diou_beta
-        self._inputs = (
-            compiler.pack(table),
-            array("f", overlap),
-            array("f", (min(confs), *confs)),
-            compiler.pack(wanted),
-        )
-        table_at, overlap_at, confs_at, wanted_at = (values.buffer_info()[0] for values in self._inputs)
+        self._table = compiler.pack(table)
+        table_at, overlap_at, confs_at, wanted_at = (x.buffer_info()[0] for x in (self._table, overlap, confs, wanted))
         self._scratch = selector.scratch.take(Select.scratch_words(boxes, classes, limit))
         self._kept = Block.of(np.empty((images, limit, RECORD_WORDS), np.float32))
         self._counts = array("i", [0] * images)
