@@ -49,7 +49,7 @@ gpu: $(if $(GPU_PYTHON),,.venv/dev)
 	$(RUN) -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no CUDA GPU'"
 	status=0; \
 	$(RUN) benchmarks/gpu.py "$(PHOTOS)" || status=1; \
-	$(RUN) -m pytest --verbose tests/test_cudnn.py tests/test_fused.py tests/test_gpu.py || status=1; \
+	$(RUN) -m pytest --verbose tests/test_cudnn.py tests/test_fused*.py tests/test_gpu.py || status=1; \
 	$(if $(DATA),$(RUN) benchmarks/gpu_training.py "$(DATA)" || status=1;) \
 	exit $$status
 
