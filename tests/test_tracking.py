@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from scenes import CONFS, MIDDLE, NAMES, Mover, clip_of, detect, driver, result,
 
 from yolov3 import Yolov3Error
 from yolov3.detection.tracking.association import _pairs_within
+from yolov3.detection.tracking.drawing import LINE_COLOUR
 from yolov3.detection.tracking.following import follow
 from yolov3.detection.tracking.motion import ACCELERATION_NOISE, FIRST_VELOCITY_VARIANCE, MEASUREMENT_VARIANCE, Motion
 from yolov3.detection.tracking.records import Crossing, Visit
 from yolov3.detection.tracking.tracker import Track
+from yolov3.ops.size import Size
 from yolov3.options.video import parse_lines, parse_zones
 
 PERFECT = {"jitter": 0, "blinks": 0, "wrong_class": 0}
@@ -183,6 +186,23 @@ def test_hovering_on_a_zones_edge_is_one_visit_and_a_hollow_is_outside():
     hollow = ((100, 100), (1200, 100), (1200, 200), (200, 200), (200, 600), (100, 600))
     results = tracked(detect([Mover(wobble(400, 15))], times(3.5), blinks=0.3), zones=[SQUARE, hollow])
     assert [zone.visits for zone in results[-1].tracking.zones] == [1, 0]
+
+
+def test_a_lost_connection_is_no_time_spent():
+    frames = np.concatenate([times(1), 60 + times(1)])
+    results = tracked(detect([Mover([(60, 500, 300), (61, 600, 300)])], frames, **PERFECT), zones=[SQUARE])
+    assert results[-1].tracking.zones[0].time_spent == pytest.approx(1, abs=0.1)
+
+
+def test_a_change_of_resolution_moves_nothing():
+    results = [
+        replace(found, xyxy=found.xyxy / 2, size=Size(640, 360)) if found.frame > 12 else found
+        for found in detect([Mover([(0, 900, 300), (4, 400, 300)])], times(4), **PERFECT)
+    ]
+    results = tracked(results)
+    [crossing] = [crossing for found in results for crossing in found.tracking.crossings]
+    assert crossing.seconds == pytest.approx(2.08, abs=0.1) and results[-1].tracking.tracks == {"car": 1}
+    assert results[-1].draw(np.zeros((360, 640, 3), np.uint8)).getpixel((320, 350)) == LINE_COLOUR
 
 
 def test_nothing_is_kept_of_objects_that_have_gone():

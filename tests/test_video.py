@@ -1,49 +1,28 @@
+"""Video files come out with the frames, timing and sound that they went in with."""
+
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
-import threading
-import time
-from dataclasses import replace
 from fractions import Fraction
-from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
-from support import BLUE, RED, box_of, hear_signals, save, squares, write
+from support import BLUE, RED, box_of, save, squares, write
 from videos import (
-    camera,
-    make_certificate,
+    FRAMES,
+    UNEVEN,
     make_video,
-    moving_square,
     read_sound,
     read_video,
     shown_frame,
-    top_level_boxes,
-    web_server,
-    zeroed,
 )
 
 from yolov3 import Yolov3Error
-from yolov3.errors import VideoError
-from yolov3.media.video import Address, opening
-from yolov3.media.video.live import Feed
-from yolov3.media.video.reading import Video
-from yolov3.media.video.writing import VideoWriter
-from yolov3.utils.signals import handling, stop_requests, terminating_like_ctrl_c
 
 pytestmark = pytest.mark.filterwarnings("error::DeprecationWarning")
-FRAMES = [moving_square(number) for number in range(30)]
-GRAINY = list(np.random.default_rng(0).integers(0, 64, (100, 32, 64, 3), np.uint8))  # frames of equal weight
-UNEVEN = np.cumsum([0, *np.random.default_rng(0).integers(900, 20000, 29)]).tolist()
-
-
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
 @pytest.mark.parametrize(
@@ -150,21 +129,6 @@ def test_a_held_last_frame_stays_as_long(cli, tmp_path, model_file):
         assert file.duration == 5 * av.time_base
 
 
-@pytest.mark.parametrize(
-    ("url", "shown"),
-    [
-        ("rtsp://admin:se@cr/et@cam:554/live", "rtsp://cam:554/live"),
-        ("http://cam/v.cgi?user=me@home&pwd=s@ecret", "http://cam/v.cgi"),
-        ("rtsp://[::1]:554/user=a_password=secret_channel=1", "rtsp://[::1]:554/user=a_"),
-        ("rtsp://admin:sec?ret@cam", "rtsp://"),
-        ("rtmp://site/live/secret", "rtmp://site/live"),
-        ("/dev/video0", "/dev/video0"),
-    ],
-)
-def test_an_address_is_shown_without_its_secrets(url, shown):
-    assert str(Address(url)) == shown
-
-
 def test_a_folder_mixes_images_and_videos_and_nothing_is_replaced(cli, tmp_path, model_file, detector):
     save(FRAMES[0], tmp_path / "in/a.png")
     before = make_video(tmp_path / "in/a.mp4", FRAMES[:3]).read_bytes()
@@ -176,71 +140,6 @@ def test_a_folder_mixes_images_and_videos_and_nothing_is_replaced(cli, tmp_path,
     assert len({row["image_id"] for row in json.loads((tmp_path / "in/coco-results.json").read_text())}) == 4
     with pytest.raises(Yolov3Error, match="stream"):
         detector(tmp_path / "in/a.mp4")
-
-
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
-def test_a_cut_video_gives_what_it_has_and_says_so(cli, tmp_path, model_file, suffix):
-    options = {"movflags": "faststart"} if suffix == ".mp4" else {}
-    whole = make_video(tmp_path / f"whole{suffix}", FRAMES * 8, options=options).read_bytes()
-    write(tmp_path / f"cut{suffix}", whole[: len(whole) * 2 // 3])
-    result = cli("detect", f"cut{suffix}", "--model", model_file, "--out", "out", "--json")
-    count = len(result.out.splitlines())
-    assert result.status == 1 and f"gave {count} frames" in result.err and 50 < count < 240
-    assert len(read_video(tmp_path / "out/cut.mp4")[0]) == count
-
-
-@pytest.mark.parametrize(
-    ("name", "how"),
-    [
-        ("a.mkv", {"sound": "aac"}),
-        ("a.ts", {"sound": "aac"}),
-        ("a.webm", {"codec": "libvpx"}),
-        ("a.flv", {}),
-        ("a.mpg", {"codec": "mpeg2video"}),
-        ("a.wmv", {"codec": "wmv2"}),
-        ("a.avi", {"codec": "mpeg4"}),
-        ("a.h264", {}),
-    ],
-)
-def test_no_frame_is_lost_to_a_zeroed_stretch_without_a_word(tmp_path, name, how):
-    whole = make_video(tmp_path / name, GRAINY, **how).read_bytes()
-    assert len(list(Video(tmp_path / name).decode())) == len(GRAINY)
-    for start, end in [(0.02, 0.3), (0.3, 0.6), (0.45, 0.7), (0.75, 1)]:
-        frames = []
-        with pytest.raises(VideoError, match=r"lost|damaged|cut short"):
-            frames.extend(Video(write(tmp_path / f"zeroed-{name}", zeroed(whole, start, end))).decode())
-        assert len(frames) > (0.85 - (end - start)) * len(GRAINY)
-
-
-@pytest.mark.parametrize("name", ["a.mkv", "a.ts"])
-def test_a_zeroed_stretch_is_located_and_the_rest_is_written(cli, tmp_path, model_file, name):
-    write(tmp_path / name, zeroed(make_video(tmp_path / name, GRAINY, sound="aac").read_bytes(), 0.3, 0.6))
-    result = cli("detect", name, "--model", model_file, "--out", "out", "--json")
-    times = [json.loads(line)["seconds"] for line in result.out.splitlines()]
-    resumed = times[np.diff(times).argmax() + 1]
-    assert result.status == 1 and f"about {len(GRAINY) - len(times)} were lost" in result.err
-    assert f"to {resumed:.2f} s" in result.err and times[-1] > 3.9
-    assert np.allclose(np.diff(read_video(tmp_path / "out/a.mp4")[0]), np.diff(times), atol=1e-3)
-
-
-@pytest.mark.parametrize(("name", "sound"), [("a.mkv", "pcm_s16le"), ("a.ts", "aac"), ("a.mov", "pcm_s16le")])
-def test_a_pause_in_a_recording_is_no_damage(tmp_path, name, sound):
-    times = [3600 * number + (180_000 if number > 15 else 0) for number in range(30)]
-    assert len(list(Video(make_video(tmp_path / name, FRAMES, times, sound=sound)))) == 30
-
-
-@pytest.mark.skipif(not shutil.which("mkvmerge"), reason="needs MKVToolNix")
-def test_padding_and_laced_sound_are_no_damage(tmp_path):
-    source = make_video(tmp_path / "a.mkv", FRAMES, UNEVEN, sound="aac")
-    subprocess.run(["mkvmerge", "--quiet", "--output", tmp_path / "b.mkv", source], check=True)
-    assert len(list(Video(tmp_path / "b.mkv"))) == 30
-
-
-def test_a_matroska_file_whose_first_frames_are_zeroed(tmp_path):
-    whole = make_video(tmp_path / "a.mkv", GRAINY).read_bytes()
-    first_cluster = whole.index(b"\x1f\x43\xb6\x75") / len(whole)
-    with pytest.raises(VideoError, match="lost to damage, from the start"):
-        list(Video(write(tmp_path / "a.mkv", zeroed(whole, first_cluster, 0.2))))
 
 
 def test_a_video_that_changes_size_keeps_its_detail_and_proportions(cli, tmp_path, model_file):
@@ -259,212 +158,6 @@ def test_a_video_that_changes_size_keeps_its_detail_and_proportions(cli, tmp_pat
     assert [np.count_nonzero(frame[100, :, 0] > 100) for frame in frames[::30]] == [256, 256, 128, 128]
     assert abs(np.diff(frames[45][20, :, 0].astype(int))).min() > 100
     assert read_sound(output)[1].size == pytest.approx(120 * 1920, rel=0.05)
-
-
-def test_a_live_source_that_grows_goes_on_in_a_new_file(tmp_path):
-    clip = replace(next(iter(Video(make_video(tmp_path / "a.mp4", FRAMES[:1])))).clip, is_live=True)
-    writer = VideoWriter(clip)
-    with writer.writing(tmp_path / "live.mp4"):
-        for seconds, scale in enumerate([1, 1, 2, 2, 1]):
-            writer.add(squares(scale=scale), seconds)
-    for name, times, width in [("live.mp4", [0, 1], 128), ("live-2.mp4", [0, 1, 2], 256)]:
-        written, frames = read_video(tmp_path / name)
-        assert written == times and frames[-1].shape[1] == width
-
-
-def test_a_windows_camera_is_opened_and_closed_on_one_thread(tmp_path, monkeypatch):
-    path = make_video(tmp_path / "a.mp4", FRAMES)
-    open_file = av.open
-    calls = []
-
-    class Device:
-        duration = size = None
-
-        def __init__(self, name, format):
-            calls.append((format, name, threading.current_thread()))
-            self.file = open_file(path)
-
-        def __getattr__(self, name):
-            return getattr(self.file, name)
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            calls.append(("close", threading.current_thread()))
-
-    devices = [("front", "video"), ("microphone", "audio"), ("back", "video")]
-    listed = [SimpleNamespace(name=name, media_types=[kind]) for name, kind in devices]
-    monkeypatch.setattr(opening, "sys", SimpleNamespace(platform="win32"))
-    monkeypatch.setattr(opening, "enumerate_input_devices", lambda _: listed)
-    monkeypatch.setattr(av, "open", Device)
-    with pytest.raises(VideoError, match="has ended"):
-        list(Feed(Video(Address("1")), patience=0))
-    thread = calls[0][-1]
-    assert calls == [("dshow", "video=back", thread), ("close", thread)]
-    with pytest.raises(VideoError, match="2 were found"):
-        list(Feed(Video(Address("2")), patience=60))
-
-
-def test_what_is_no_video_is_refused(cli, tmp_path, model_file, detector):
-    make_video(tmp_path / "private.mp4", FRAMES)
-    files = {"empty.mp4": b"", "page.avi": b"<html>", "list.mp4": b"ffconcat version 1.0\nfile private.mp4\n"}
-    for name, content in files.items():
-        result = cli("detect", write(tmp_path / name, content), "--model", model_file)
-        assert result.status == 2 and name in result.err and "not a video" in result.err
-        with pytest.raises(Yolov3Error, match=name):
-            list(detector.stream(tmp_path / name))
-    assert "camera 97" in cli("detect", 97, "--model", model_file).err
-    assert "begins with" in cli("detect", "file:///private.mp4", "--model", model_file).err
-    assert "private.mp4: 30 frames" in cli("detect", 97, "private.mp4", "--model", model_file).out
-
-
-@pytest.fixture(scope="module")
-def long_video(tmp_path_factory):
-    return make_video(tmp_path_factory.mktemp("long") / "long.mp4", FRAMES * 100, sound="aac")
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_stopping_leaves_a_playable_file(tmp_path, model_file, long_video, number):
-    command = [sys.executable, "-m", "yolov3", "detect", long_video, "-m", model_file, "--json", "--out", tmp_path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=hear_signals) as process:
-        for _ in range(150):
-            process.stdout.readline()
-        process.send_signal(number)
-        errors = process.communicate(timeout=60)[1]
-    frames = len(read_video(tmp_path / "long.mp4")[0])
-    assert read_sound(tmp_path / "long.mp4")[1].size == pytest.approx(frames * 1920, abs=5000)
-    if number == signal.SIGKILL:
-        assert 100 <= frames < 3000
-    else:
-        assert 150 <= frames < 3000 and process.returncode == 130 and b"Traceback" not in errors
-
-
-def test_a_hangup_that_is_ignored_stays_so():
-    with handling([signal.SIGHUP], signal.SIG_IGN), terminating_like_ctrl_c(), stop_requests():
-        assert signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
-
-
-@pytest.mark.parametrize(("sound", "suffix"), [("aac", ".mp4"), ("pcm_s16le", ".mov"), ("libopus", ".mkv")])
-def test_a_full_disk_leaves_a_playable_file(cli, tmp_path, model_file, sound, suffix):
-    resource = pytest.importorskip("resource")
-    source = make_video(tmp_path / "a.mkv", FRAMES * 5, sound=sound)
-    cli("detect", source, "--model", model_file, "--out", "whole")
-    whole = (tmp_path / f"whole/a{suffix}").read_bytes()
-    assert suffix == ".mkv" or top_level_boxes(whole) in ([b"ftyp", x, b"mdat", b"moov"] for x in (b"free", b"wide"))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for room, least in [(len(whole) // 2, 40), (len(whole) - 100, 130)]:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-        try:
-            result = cli("detect", source, "--model", model_file, "--out", room)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        assert result.status == 2 and "cannot write" in result.err
-        assert len(read_video(tmp_path / f"{room}/a{suffix}")[0]) >= least
-
-
-def test_a_slow_reader_of_a_live_source_gets_the_newest_frame(detector):
-    behind = []
-    with camera([100_000]) as (url, sent):
-        for found in detector.stream(url):
-            assert found.xyxy.tolist() == [box_of(found.frame % 8, 1)]
-            behind.append(len(sent) - found.frame)
-            time.sleep(0.3)
-            if len(behind) == 8:
-                break
-    assert found.frame > 60 and np.median(behind) < 15
-    assert not [thread for thread in threading.enumerate() if thread.name == "yolov3-feed"]
-
-
-def test_a_live_source_reconnects_and_keeps_its_password(cli, tmp_path, model_file):
-    with camera([60, 0, 60]) as (url, _):
-        result = cli("detect", url, "--model", model_file, "--reconnect", 2.5, "--json", "--out", "out", "--save-csv")
-    rows = [json.loads(line) for line in result.out.splitlines()]
-    assert rows[-1]["frame"] == 119 and result.status == 1 and "did not come back" in result.err
-    assert len(read_video(tmp_path / "out/stream.mp4")[0]) == len(rows)
-    assert "secret" not in result.out + result.err + (tmp_path / "out/detections.csv").read_text()
-    refused = cli("detect", url, "--model", model_file)
-    assert refused.status == 2 and "refused" in refused.err and "secret" not in refused.err
-
-
-def test_a_connection_that_is_lost_while_the_reader_is_busy(detector):
-    with camera([30, 10]) as (url, _):
-        frames = [(found.frame, time.sleep(1.5)) for found in detector.stream(url, lambda _: None, reconnect=1)]
-    assert frames[-1][0] == 39
-
-
-@pytest.mark.parametrize("name", ["a.mp4", "without-duration.ts"])
-def test_a_file_on_a_web_server_is_not_live(detector, tmp_path, name):
-    make_video(tmp_path / name, FRAMES, options={"movflags": "faststart"} if name == "a.mp4" else {})
-    with web_server(tmp_path) as site:
-        frames = [found.frame for found in detector.stream(f"{site}/{name}")]
-    assert frames == list(range(30))
-
-
-@pytest.fixture
-def sites(tmp_path, monkeypatch):
-    """Two HTTPS servers of `tmp_path`: one whose certificate is trusted, and one whose is not."""
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    trusted = make_certificate(tmp_path / "trusted.pem")
-    unknown = make_certificate(tmp_path / "unknown.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(trusted))
-    content = make_video(tmp_path / "a.ts", FRAMES).read_bytes()
-    write(tmp_path / "key", bytes(range(16)))
-    encrypt = ["openssl", "aes-128-cbc", "-K", bytes(range(16)).hex(), "-iv", "00" * 16]
-    write(tmp_path / "secret.ts", subprocess.run(encrypt, input=content, capture_output=True, check=True).stdout)
-    with web_server(tmp_path, trusted) as good, web_server(tmp_path, unknown) as bad:
-        yield good, bad
-
-
-def playlist(*segments, key=None):
-    lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:2"]
-    if key:
-        lines.append(f'#EXT-X-KEY:METHOD=AES-128,URI="{key}",IV=0x{"00" * 16}')
-    lines += [f"#EXTINF:1.2,\n{segment}" for segment in segments]
-    return "\n".join([*lines, "#EXT-X-ENDLIST", ""])
-
-
-@pytest.mark.parametrize("name", ["list.m3u8", "list"])
-@pytest.mark.parametrize(
-    "content",
-    [
-        playlist("SITE/a.ts"),
-        playlist("redirect?SITE/a.ts"),
-        playlist("secret.ts", key="SITE/key"),
-        playlist("SITE/secret.ts", key="key"),
-        "#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\nSITE/inner.m3u8\n",
-    ],
-    ids=["segment", "redirect", "key", "encrypted", "variant"],
-)
-def test_every_part_of_hls_gets_the_certificate_check(tmp_path, sites, content, name):
-    good, bad = sites
-    write(tmp_path / "inner.m3u8", playlist(f"{good}/a.ts"))
-    write(tmp_path / name, content.replace("SITE", good))
-    assert len(list(Video(Address(f"{good}/{name}")))) == 30
-    write(tmp_path / name, content.replace("SITE", bad))
-    with pytest.raises(VideoError, match="has no valid certificate"):
-        Video(Address(f"{good}/{name}"))
-
-
-def test_redirects_are_followed_and_checked(tmp_path, sites):
-    good, bad = sites
-    write(tmp_path / "list.m3u8", playlist("secret.ts", key="key"))
-    with web_server(tmp_path) as plain:
-        for name in ("a.ts", "list.m3u8"):
-            for first in (plain, good):
-                assert len(list(Video(Address(f"{first}/redirect?{good}/{name}")))) == 30
-                with pytest.raises(VideoError, match="cannot open"):
-                    Video(Address(f"{first}/redirect?{bad}/{name}"))
-
-
-def test_hls_goes_on_after_a_missing_segment_and_says_so(cli, tmp_path, model_file):
-    make_video(tmp_path / "a.m3u8", FRAMES * 3, sound="aac", options={"hls_time": "1.2", "hls_list_size": "0"})
-    (tmp_path / "a1.ts").unlink()
-    with web_server(tmp_path) as site:
-        result = cli("detect", f"{site}/a.m3u8?key=secret", "--model", model_file, "--out", "out")
-    assert result.status == 1 and "a1.ts gave status 404" in result.err and "secret" not in result.err
-    assert len(read_video(tmp_path / "out/stream.mp4")[0]) == 60
 
 
 def test_show_needs_a_screen(cli, tmp_path, model_file, monkeypatch):

@@ -1,14 +1,22 @@
 """Several live sources in one run."""
 
+import itertools
 import json
+import shutil
+import signal
 import socket
+import subprocess
+import sys
 import threading
+import time
 from collections import Counter
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
+from support import hear_signals
 from videos import camera, make_video, moving_square, read_video, web_server
 
+from yolov3 import Detector
 from yolov3.detection.sources import told_apart
 from yolov3.media.video import Address
 from yolov3.utils.interleaving import interleave
@@ -46,6 +54,53 @@ def test_sources_run_side_by_side_and_all_stop_with_their_reader(detector):
                 if len(counts) == 3 and max(last.values()) > 90:
                     break
         assert not [thread for thread in threading.enumerate() if thread.name == "yolov3-source"]
+
+
+def test_frames_that_wait_together_are_one_batch(model_file, monkeypatch):
+    detector = Detector(model_file, threads=1)
+    detect = detector.backend.detect
+    batches = []
+
+    def detect_slowly(batch, *rest):
+        batches.append(len(batch))
+        time.sleep(0.1)
+        return detect(batch, *rest)
+
+    monkeypatch.setattr(detector.backend, "detect", detect_slowly)
+    with ExitStack() as stack:
+        urls = [stack.enter_context(camera([100_000], rate=50))[0] for _ in range(3)]
+        results = stack.enter_context(closing(detector.stream(urls)))
+        assert any(max(batches) > 1 for _ in itertools.islice(results, 200))
+
+
+def test_ctrl_c_finishes_every_file_although_one_source_never_answers(tmp_path, model_file):
+    with (
+        camera([100_000], 25) as (first, _),
+        camera([100_000], 25) as (second, _),
+        socket.create_server(("127.0.0.1", 0)) as silent,
+    ):
+        urls = [f"http://127.0.0.1:{silent.getsockname()[1]}/video", first, second]
+        command = [sys.executable, "-m", "yolov3", "detect", *urls, "-m", model_file, "--json", "--out", tmp_path]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=hear_signals
+        ) as process:
+            frames = Counter()
+            while len(frames) < 2 or min(frames.values()) < 5:
+                frames[json.loads(process.stdout.readline())["source"]] += 1
+            process.send_signal(signal.SIGINT)
+            errors = process.communicate(timeout=60)[1]
+    assert process.returncode in (0, 1) and b"Traceback" not in errors  # 1 if the silent one has timed out by then
+    assert [len(read_video(tmp_path / f"stream-{number}.mp4")[0]) >= 5 for number in (2, 3)] == [True, True]
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_show_puts_them_in_one_window(model_file):
+    pytest.importorskip("tkinter")
+    with camera([60], 50) as (first, _), camera([60], 50) as (second, _):
+        command = ["xvfb-run", "-a", sys.executable, "-m", "yolov3", "detect", first, second, "-m", model_file]
+        result = subprocess.run([*command, "--show", "--blur", "--json", "--reconnect", "0"], capture_output=True)
+    assert len({json.loads(line)["source"] for line in result.stdout.splitlines()}) == 2
+    assert result.stderr.count(b"did not come back") == 2 and b"Traceback" not in result.stderr
 
 
 def test_files_on_a_web_server_still_come_one_after_another(detector, tmp_path):

@@ -110,6 +110,13 @@ def test_only_a_run_with_a_video_has_seconds(cli, tmp_path, model_file, road):
     assert [row["seconds"] for row in table(tmp_path / "mixed/detections.csv")[:6:2]] == ["", "0.0", "0.1"]
 
 
+@pytest.mark.parametrize("every", [100, 10**12])
+def test_a_step_longer_than_the_video_gives_its_first_frame(cli, tmp_path, model_file, road, every):
+    result = cli("detect", road, "-m", model_file, "--out", "out", "--every", every, "--track", "--json")
+    assert result.status == 0 and len(json.loads(result.out)["detections"]) == 2
+    assert len(read_video(tmp_path / "out/road.mp4")[0]) == 1
+
+
 def test_mistakes_are_named(cli, model_file, road):
     assert "lies outside road.mp4" in cli("detect", road, "-m", model_file, "--line", "0,540,1920,540").err
     for flag, value in [("--line", "1,2,3"), ("--zone", "1,2,3,4"), ("--every", 0)]:

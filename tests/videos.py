@@ -20,6 +20,10 @@ def moving_square(number):
     return squares((number % 8, 1, RED))
 
 
+FRAMES = [moving_square(number) for number in range(30)]
+UNEVEN = np.cumsum([0, *np.random.default_rng(0).integers(900, 20000, 29)]).tolist()
+
+
 def make_video(
     path, frames, times=None, rate=25, sound=None, turn=None, codec="h264", aspect=None, options=None, hertz=48000
 ):

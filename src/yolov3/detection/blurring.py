@@ -13,11 +13,12 @@ import numpy as np
 
 from yolov3.detection.detections import Detections
 from yolov3.detection.request import Request
-from yolov3.detection.tracking.following import assign_tracks, is_strong
+from yolov3.detection.tracking.following import assign_tracks, is_strong, rescaled
 from yolov3.detection.tracking.tracker import Track, Tracker
 from yolov3.media.hiding import hide
 from yolov3.ops.boxes import centres, sizes
 from yolov3.ops.nms import sparse_nms
+from yolov3.ops.size import Size
 
 MAX_BOXES = 10_000  # an image with more is hidden whole
 HOLD_SECONDS = 2  # after an object was last detected
@@ -51,35 +52,48 @@ def blur_image(found: Detections, confs: np.ndarray) -> Detections:
 
 def blur_video(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Detections]:
     """Objects are tracked, and are hidden along their course in the frames before, between and after their boxes."""
-    tracker = Tracker(trusts_every_box=True)
-    courses: defaultdict[Track, _Course] = defaultdict(_Course)
+    courses = None
     waiting: deque[tuple[int, Detections]] = deque()
-
-    def finish_oldest() -> Detections:
-        index, found = waiting.popleft()
-        regions = {track: course.region(index, found.seconds) for track, course in courses.items()}
-        for track, region in regions.items():
-            if region is None:
-                del courses[track]
-        return _hidden(found, np.array([region for region in regions.values() if region is not None]))
-
-    for index, found in enumerate(results):
-        for row, track in assign_tracks(tracker, found, confs).items():
-            courses[track].coming.append(_Seen(index, found.seconds, found.xyxy[row]))
-        waiting.append((index, found))
+    for place, found in enumerate(results):
+        courses = courses or _Courses(found.size, confs)
+        courses.add(place, found)
+        waiting.append((place, found))
         while len(waiting) > LEAST_FRAMES and (
             found.seconds - waiting[0][1].seconds >= LEAD_SECONDS
             or len(waiting) * found.rgb().nbytes > MAX_WAITING_BYTES
         ):
-            yield finish_oldest()
-    while waiting:
-        yield finish_oldest()
+            yield courses.hide_in(*waiting.popleft())
+    while courses and waiting:
+        yield courses.hide_in(*waiting.popleft())
 
 
 def _hidden(found: Detections, xyxy: np.ndarray) -> Detections:
     pixels = hide(found.rgb(), np.array([[0, 0, *found.size]]) if found.is_capped else xyxy)
     is_path = isinstance(found.image, str | os.PathLike)
     return replace(found, pixels=pixels, image=found.image if is_path else pixels)
+
+
+class _Courses:
+    """Those of all the objects in one video. Each frame is added, and later hidden in, at its place among them."""
+
+    def __init__(self, size: Size, confs: np.ndarray) -> None:
+        self._confs = confs
+        self._tracker = Tracker(size, trusts_every_box=True)
+        self._courses: defaultdict[Track, _Course] = defaultdict(_Course)
+
+    def add(self, place: int, found: Detections) -> None:
+        xyxy = rescaled(found.xyxy, found.size, self._tracker.size)
+        for row, track in assign_tracks(self._tracker, found, self._confs).items():
+            self._courses[track].coming.append(_Seen(place, found.seconds, xyxy[row]))
+
+    def hide_in(self, place: int, found: Detections) -> Detections:
+        regions = []
+        for track, course in list(self._courses.items()):
+            if (region := course.region(place, found.seconds)) is None:
+                del self._courses[track]
+            else:
+                regions.append(region)
+        return _hidden(found, rescaled(np.reshape(regions, (-1, 4)), self._tracker.size, found.size))
 
 
 class _Seen(NamedTuple):

@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 
 from yolov3.detection.tracking.records import Direction, LineCount, Tracking, ZoneCount
 from yolov3.media.drawing import Colour, Mark, Tag, drawing_scale, track_colour
-from yolov3.options.video import Point
+from yolov3.options.video import Point, Shape
 
 LINE_COLOUR = (255, 214, 10)
 ZONE_COLOUR = (48, 219, 240)
@@ -18,6 +18,7 @@ STEPS: dict[Direction, Point] = {"up": (0, -1), "down": (0, 1), "left": (-1, 0),
 def draw_tracking(image: Image.Image, tracking: Tracking, track_ids: list[int]) -> None:
     """Draw the zones, the lines and the trails of these tracks on `image`."""
     thickness = max(round(2 * drawing_scale(image.size)), 1)
+    tracking = _fitted(tracking, image)
     draw = ImageDraw.Draw(image, "RGBA")
     for zone in tracking.zones:
         draw.polygon(zone.points, (*ZONE_COLOUR, ZONE_OPACITY))
@@ -31,10 +32,26 @@ def draw_tracking(image: Image.Image, tracking: Tracking, track_ids: list[int]) 
 def draw_totals(image: Image.Image, tracking: Tracking) -> None:
     """These come last, so that no box or label covers them."""
     font_size = max(round(16 * drawing_scale(image.size)), 10)
+    tracking = _fitted(tracking, image)
     for number, zone in enumerate(tracking.zones, 1):
         _draw_occupancy(image, zone, number, font_size)
     for number, line in enumerate(tracking.lines, 1):
         _draw_crossings(image, line, f"line {number} " if len(tracking.lines) > 1 else "", font_size)
+
+
+def _fitted(tracking: Tracking, image: Image.Image) -> Tracking:
+    """With its points in the pixels of `image`, which differ if the video has changed its resolution."""
+    if tracking.size == image.size:
+        return tracking
+
+    def fit(shape: Shape) -> Shape:
+        return tuple((x * image.width / tracking.size.width, y * image.height / tracking.size.height) for x, y in shape)
+
+    return tracking._replace(
+        trails={track_id: fit(trail) for track_id, trail in tracking.trails.items()},
+        lines=tuple(line._replace(points=fit(line.points)) for line in tracking.lines),
+        zones=tuple(zone._replace(points=fit(zone.points)) for zone in tracking.zones),
+    )
 
 
 def _draw_occupancy(image: Image.Image, zone: ZoneCount, number: int, font_size: int) -> None:

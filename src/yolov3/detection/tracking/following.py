@@ -14,6 +14,7 @@ from yolov3.detection.tracking.lines import LineCounter
 from yolov3.detection.tracking.records import Sighting, Tracking
 from yolov3.detection.tracking.tracker import Track, Tracker
 from yolov3.detection.tracking.zones import ZoneCounter
+from yolov3.ops.size import Size
 from yolov3.options.video import Shape, as_text
 
 log = logging.getLogger(__name__)
@@ -36,9 +37,14 @@ def is_strong(found: Detections, confs: np.ndarray) -> np.ndarray:
     return found.confidence > confs[found.class_id]
 
 
+def rescaled(xyxy: np.ndarray, size: Size, new_size: Size) -> np.ndarray:
+    """A stream may change its resolution, so objects are followed in the pixels of its first frame."""
+    return xyxy if size == new_size else xyxy * np.tile(np.divide(new_size, size), 2)
+
+
 def assign_tracks(tracker: Tracker, found: Detections, confs: np.ndarray) -> dict[int, Track]:
-    boxes = Boxes(found.xyxy, found.class_id, is_strong(found, confs))
-    return tracker.update(boxes, found.confidence, found.seconds, found.size)
+    boxes = Boxes(rescaled(found.xyxy, found.size, tracker.size), found.class_id, is_strong(found, confs))
+    return tracker.update(boxes, found.confidence, found.seconds)
 
 
 def follow(
@@ -61,7 +67,7 @@ def _confirmed(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Tra
     tracker = None
     waiting: deque[Tracked] = deque()
     for found in results:
-        tracker = tracker or Tracker(trusts_every_box=not found.clip)
+        tracker = tracker or Tracker(found.size, trusts_every_box=not found.clip)
         waiting.append((found, assign_tracks(tracker, found, confs)))
         is_live = found.clip and found.clip.is_live
         while waiting and (is_live or all(track.id or track.has_ended for track in waiting[0][1].values())):
@@ -78,9 +84,11 @@ class _Scene:
         self._lines = [LineCounter(number, _in_pixels(line, first)) for number, line in enumerate(lines, 1)]
         self._zones = [ZoneCounter(number, _in_pixels(zone, first)) for number, zone in enumerate(zones, 1)]
         self._names = first.names
+        self._size = first.size
         self._trails: dict[Track, Shape] = {}
         self._ended_tracks: Counter[str] = Counter()
-        self._seconds = first.seconds - (float(1 / first.clip.rate) if first.clip else IMAGE_SECONDS)
+        self._gap = float(1 / first.clip.rate) if first.clip else IMAGE_SECONDS  # between the latest two frames
+        self._seconds = first.seconds - self._gap
 
     def update(self, found: Detections, track_of_row: dict[int, Track]) -> Detections:
         rows = sorted(row for row, track in track_of_row.items() if track.id)
@@ -92,7 +100,7 @@ class _Scene:
             confidence=found.confidence[rows],
             class_id=np.array([track.class_id for track in tracks], np.int64),
             track_id=np.array([track.id for track in tracks], np.int64),
-            tracking=self._count(found, tracks, xyxy),
+            tracking=self._count(found, tracks, rescaled(xyxy, found.size, self._size)),
         )
 
     def _count(self, found: Detections, tracks: list[Track], xyxy: np.ndarray) -> Tracking:
@@ -101,14 +109,14 @@ class _Scene:
             centre = (left + right) / 2, (top + bottom) / 2
             sightings[track.id] = Sighting(track.id, self._names[track.class_id], *centre, right - left, bottom - top)
             self._trails[track] = (*self._trails.get(track, ())[1 - TRAIL_POINTS :], centre)
-        step = found.seconds - self._seconds
-        self._seconds = found.seconds
+        step = self._frame_duration(found.seconds)
         crossings = [new for line in self._lines for new in line.update(sightings, found.frame, found.seconds)]
         visits = [new for zone in self._zones for new in zone.update(sightings, found.frame, found.seconds, step)]
         self._forget_ended(found.seconds)
         track_counts = self._ended_tracks.copy()
         track_counts.update(self._names[track.class_id] for track in self._trails)
         return Tracking(
+            size=self._size,
             tracks=track_counts,
             trails={track.id: self._trails[track] for track in tracks},
             lines=tuple(line.count for line in self._lines),
@@ -116,6 +124,13 @@ class _Scene:
             crossings=tuple(crossings),
             visits=tuple(visits),
         )
+
+    def _frame_duration(self, seconds: float) -> float:
+        """The shorter of the last two gaps, since a single long one is a pause or a lost connection."""
+        earlier_gap = self._gap
+        self._gap = seconds - self._seconds
+        self._seconds = seconds
+        return min(self._gap, earlier_gap)
 
     def _forget_ended(self, seconds: float) -> None:
         """The tracker may be some frames ahead, so a track that has ended there can still have sightings to come."""

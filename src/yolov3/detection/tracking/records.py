@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from yolov3.ops.size import Size
 from yolov3.options.video import Shape
 
 Direction = Literal["up", "down", "left", "right"]
@@ -55,6 +56,7 @@ class ZoneCount(NamedTuple):
 class Tracking(NamedTuple):
     """The state of the tracks, lines and zones at one frame."""
 
+    size: Size  # of the first frame, in whose pixels all the points are
     tracks: Counter[str]  # how many there have been, by class name
     trails: dict[int, Shape]  # the latest centres of each track in the frame, oldest first
     lines: tuple[LineCount, ...]

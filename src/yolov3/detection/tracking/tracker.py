@@ -47,16 +47,17 @@ class Track:
 class Tracker:
     """With `trusts_every_box`, each strong box that has no track starts one, which is confirmed at once."""
 
-    def __init__(self, trusts_every_box: bool = False) -> None:
+    def __init__(self, size: Size, trusts_every_box: bool = False) -> None:
+        self.size = size  # of the frames
         self._trusts_every_box = trusts_every_box
         self._tracks: list[Track] = []
         self._motion = Motion()
         self._seconds = 0.0
         self._last_id = 0
 
-    def update(self, boxes: Boxes, confidence: np.ndarray, seconds: float, size: Size) -> dict[int, Track]:
+    def update(self, boxes: Boxes, confidence: np.ndarray, seconds: float) -> dict[int, Track]:
         """Take the next frame. Returns the track of each box that has one."""
-        self._advance(seconds, size)
+        self._advance(seconds)
         if not len(confidence):
             return {}
         cxcywh = xyxy_to_cxcywh(boxes.xyxy)
@@ -77,7 +78,7 @@ class Tracker:
                 self._confirm(track)
         self._keep([False] * len(self._tracks))
 
-    def _advance(self, seconds: float, size: Size) -> None:
+    def _advance(self, seconds: float) -> None:
         elapsed = max(seconds - self._seconds, 0)
         self._seconds = seconds
         if not self._tracks:
@@ -86,7 +87,7 @@ class Tracker:
         is_kept = []
         for track, (x, y) in zip(self._tracks, self._motion.cxcywh[:, :2].tolist()):
             # Or its track would pass to the next object that comes in at that edge.
-            has_left = track.misses >= LOST_FRAMES and not (0 <= x <= size.width and 0 <= y <= size.height)
+            has_left = track.misses >= LOST_FRAMES and not (0 <= x <= self.size.width and 0 <= y <= self.size.height)
             is_kept.append(not (has_left or track.is_given_up(seconds)))
             track.misses += 1
         if not all(is_kept):

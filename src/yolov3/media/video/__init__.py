@@ -16,6 +16,8 @@ SUFFIXES = frozenset(
     ".h264 .264 .h265 .265 .hevc .mjpeg .mjpg .dav".split()
 )
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "udp", "tcp")
+SLOWEST_RATE = Fraction(1, 3600)
+MAX_DENOMINATOR = 10**6  # FFmpeg keeps a rate as two 32-bit numbers
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +71,8 @@ class Clip:
 
     def thinned(self, every: int) -> "Clip":
         """The clip of every so many of its frames."""
-        return replace(self, rate=self.rate / every, frames=math.ceil(self.frames / every))
+        rate = max(self.rate / every, SLOWEST_RATE).limit_denominator(MAX_DENOMINATOR)
+        return self if every == 1 else replace(self, rate=rate, frames=math.ceil(self.frames / every))
 
 
 class Frame(NamedTuple):
