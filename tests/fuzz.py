@@ -2,9 +2,11 @@
 
 import json
 import logging
+import os
 import random
 import re
 import resource
+import shutil
 import signal
 import struct
 import sys
@@ -41,6 +43,14 @@ def mangled(data, rng):
         else:
             parts[at:] = [b""]
     return b"".join(parts)
+
+
+def mangled_bytes(data, rng):
+    """Without moving any, so that a zip's offsets still lead to the damage."""
+    changed = bytearray(data)
+    for _ in range(rng.choice([1, 2, 8])):
+        changed[rng.randrange(len(data))] = rng.choice([0, 1, 255, rng.randrange(256)])
+    return bytes(changed)
 
 
 def mangled_metadata(data, rng):
@@ -82,9 +92,14 @@ def targets(root):
             for x in dict.fromkeys([mangled, way])
         ]
     labelled = open_dataset(square_dataset(root / "x/y/z/yolo", 2))
-    for layout in ("voc", "coco"):
+    for layout in ("voc", "coco", "cvat", "label-studio"):
         write_dataset(labelled, root / "x/y/z" / layout, layout)
     shape = {"label": "red", "points": [[1, 2], [30, 40]], "shape_type": "rectangle"}
+    rectangle = {"x": 10, "y": 20, "width": 8, "height": 6}
+    regions = [
+        rectangle | {"rotation": 30, "original_width": 128, "original_height": 64, "rectanglelabels": ["red"]},
+        {"points": [[1, 2], [30, 4], [5, 60]], "polygonlabels": ["red"]},
+    ]
     others = {
         "labelme/a.json": {
             "shapes": [shape, shape | {"shape_type": "circle"}],
@@ -95,6 +110,19 @@ def targets(root):
         "parts/a.xml": voc_xml([("red", 1.5, 2, 30, 40, "<difficult>1</difficult>")]),
         "detect/labels/a.txt": "0 0.5 0.5 0.2 0.2\n",
         "detect/labels/sources.jsonl": {"label": "a.txt", "image": str(root / "x/y/z/darknet/a.png")},
+        "tracks/a.xml": (
+            "<annotations><meta><task><size>1</size><start_frame>0</start_frame></task></meta>"
+            '<track label="red"><box frame="0" outside="0" xtl="1" ytl="2" xbr="30" ybr="40" rotation="5"/>'
+            '<polygon frame="2" points="1,2;30,4;5,60"/><ellipse frame="3" cx="9" cy="9" rx="4" ry="3"/></track>'
+            "</annotations>"
+        ),
+        "json-min/a.json": [{"image": "/data/upload/1/0a1b2c3d-a.png", "annotation_id": 1, "label": regions}],
+        "createml/a.json": [{"image": "a.png", "annotations": [{"label": "red", "coordinates": rectangle}]}],
+        "tensorflow/a.csv": "filename;width;height;class;xmin;ymin;xmax;ymax\na.png;128;64;red;1,5;2;30;40\n",
+        "open-images/a.csv": "ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\na,/m/01,0.1,0.5,0.2,0.6,1\n",
+        "open-images/classes.csv": '/m/01,"red"\n',
+        "kitti/a.txt": "".join(f"{name} 0 0 -1 1 2 30 40 1 1 3 0 1 46 -1.5\n" for name in ("red", "DontCare")),
+        "kitti/unlabelled_classes.json": [{"unlabelled": ["red"], "files": ["a.png"]}],
         "darknet/obj.data": "classes=1\ntrain=train.txt\nnames=obj.names\n",
         "darknet/train.txt": "a.png\n",
         "darknet/obj.names": "red\n",
@@ -105,6 +133,9 @@ def targets(root):
     for folder in sorted((root / "x/y/z").iterdir()):
         files = sorted(path for path in folder.rglob("*.*") if path.suffix != ".png")
         found += [(path, mangled, lambda folder=folder: "".join(open_dataset(folder).names).encode()) for path in files]
+    os.environ["YOLOV3_CACHE"] = str(root / "cache")
+    archive = Path(shutil.make_archive(str(root / "zipped"), "zip", root / "x/y/z/parts"))
+    found += [(archive, way, lambda: open_dataset(archive)) for way in (mangled, mangled_bytes)]
     results = write(root / "r.json", [{"image_id": "val0", "category_id": 1, "bbox": [1, 2, 3, 4], "score": 0.5}] * 2)
     return sorted(
         [*found, (results, mangled, lambda: evaluate(labelled, results=results))], key=lambda x: (x[0], x[1].__name__)

@@ -211,3 +211,9 @@ def test_kitti_as_it_is_downloaded(tmp_path):
     first = dataset.split("train")[0]
     assert first.image.parts[-3:-1] == ("training", "image_2")
     assert first.labels.kind.tolist() == [0, CROWD, CROWD]
+
+
+def test_a_table_that_was_typed_in(tmp_path):
+    rows = [f"a.jpg,128,64,{name},{left},8,48,40\n" for left, name in enumerate(["Dog", "dog", "dog", "A", "a"])]
+    dataset = read(tmp_path, "labels.csv", TENSORFLOW + "".join(rows) + "Total,,,,10,40,240,200\n")
+    assert (dataset.names, dataset.has_failures) == (("A", "a", "dog"), False)

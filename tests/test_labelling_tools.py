@@ -213,7 +213,7 @@ def test_xml_that_declares_its_encoding(tmp_path, encoding):
         ("annotations/a.txt", "10,10,40,20,1,4,0,0\n", "VisDrone"),
         ("gt/gt.txt", "1,1,10,10,40,20,1,1,0.8\n", "MOT"),
         ("labelTxt/a.txt", "gsd:0.1\n10 10 50 10 50 30 10 30 ship 0\n", "DOTA"),
-        ("_annotations.csv", "image_id,width,height,bbox,source\n", "Unknown CSV"),
+        ("_annotations.csv", "image_id,width,height,bbox,source\n", "CSV without"),
     ],
 )
 def test_a_layout_that_cannot_be_read_is_refused_by_name(tmp_path, name, content, layout):

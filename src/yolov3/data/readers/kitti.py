@@ -12,9 +12,11 @@ from yolov3.data.readers.signs import NUMBER
 from yolov3.data.readers.voc_image_sets import ImageSets
 from yolov3.data.records import Box, LabelError, Reading, Record, class_name, number
 from yolov3.data.splits import split_of_folder
+from yolov3.errors import DatasetError
 from yolov3.utils.files import read_lines
 
 DONT_CARE = "dontcare"
+MAX_IGNORED = 10_000_000  # regions times classes; KITTI itself has 90,000
 ROW = re.compile(rf"(?i)(\S.*?)((?:\s{NUMBER}){{14,15}})")  # a score may come last
 
 
@@ -52,6 +54,9 @@ def _ignore_dont_care_regions(reading: Reading) -> None:
     """They hold unlabelled objects of any class, so each is a crowd of every class."""
     markers = {label for label in reading.labels() if str(label).lower() == DONT_CARE}
     classes = sorted(reading.labels() - markers)
+    count = sum(box.label in markers for record in reading.records for box in record.boxes)
+    if count * len(classes) > MAX_IGNORED:
+        raise DatasetError(f"{count:,} DontCare regions for each of {len(classes):,} classes are too many; delete them")
     for record in reading.records:
         regions = [box for box in record.boxes if box.label in markers]
         record.boxes = [box for box in record.boxes if box.label not in markers]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from yolov3.data.readers.documents import DocumentImages, Files
 from yolov3.data.readers.signs import OPEN_IMAGES_COLUMNS
-from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key
+from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key, unify_letter_case
 from yolov3.data.readers.tables import DELIMITERS, Table, lines_of
 from yolov3.data.readers.yolo_rows import MAX_FRACTION
 from yolov3.data.records import LabelError, Reading, Record
@@ -16,7 +16,7 @@ from yolov3.model.class_names import tidy_name
 from yolov3.utils.files import walk_files
 
 DESCRIPTIONS = re.compile(r"(?i).*class.*\.csv")  # class-descriptions-boxable.csv, or FiftyOne's classes.csv
-CODE = re.compile(r"/[mg]/\w+")
+CODE = re.compile(r"/[mgMG]/\w+")
 
 
 def read_open_images(root: Path, paths: Sequence[Path], files: Files) -> Reading:
@@ -40,6 +40,7 @@ def read_open_images(root: Path, paths: Sequence[Path], files: Files) -> Reading
                     raise LabelError(f"this row is in pixels; {remedy}", in_pixels[0].line)
                 reading.records.append(Record(table.path, image, boxes, split, is_relative=True, written=image_id))
     images.add_unlisted_as_unlabelled()
+    unify_letter_case(reading)
     _name_classes(reading, root, [*(files or walk_files(root, depth=1))])
     return reading
 
@@ -59,10 +60,11 @@ def _name_classes(reading: Reading, root: Path, files: list[Path]) -> None:
 
 
 def _descriptions(path: Path, codes: Collection[str]) -> dict[str, str]:
+    as_written = {code.lower(): code for code in codes}
     names = {}
     for line in lines_of(path):
         start = re.match(rf'\s*"?({CODE.pattern})"? *([{DELIMITERS}])', line)
-        if start and start[1] in codes:
+        if start and (code := as_written.get(start[1].lower())):
             cells = next(csv.reader([line[:10_000].strip()], delimiter=start[2], skipinitialspace=True))
-            names[start[1]] = tidy_name(cells[1] if len(cells) > 1 else "") or start[1]
+            names[code] = tidy_name(cells[1] if len(cells) > 1 else "") or code
     return names

@@ -34,7 +34,7 @@ TENSORFLOW_COLUMNS = {
 SIGNS = {
     ".xml": {
         "voc": r"(?i)<annotation[\s>/]",
-        "cvat": r"<annotations[\s>][\s\S]*?<(version|meta|image|track)[\s>]",
+        "cvat": r"\A(?=[\s\S]*?<annotations[\s>])[\s\S]*?<(version|meta|image|track)[\s>]",
         "Unknown XML": r"(?i)<(annotations|bndbox|xmin|box|object)[\s>]",
     },
     ".json": {
@@ -59,7 +59,11 @@ SIGNS = {
         "DOTA": rf"(?m)^({NUMBER} +){{8}}[A-Za-z]",
         "yolo": r"(?m)^[ \t]*\d+(\.0*)?(e\+00)?([ \t,;]+[-+.\deE]+){3}|\A\S+( 0?\.\d+){4}",
     },
-    ".csv": {"Unknown CSV": r"(?i)\A(?!.*(score|confidence)).*(x_?min|bbox|\bx1\b)"},
+    ".csv": {
+        "CSV without a column for each of filename, class, xmin, ymin, xmax and ymax": (
+            r"(?i)\A(.*(x_?min|bbox)|(?!.*(score|confidence)).*\bx1\b)"
+        )
+    },
     **{
         suffix: {"index": SPLIT_ENTRY + r"(?!\s|true\b|false\b|0?\.\d|\w+:\s)|^\w+: *\S+\.txt\s*$"}
         for suffix in INDEX_SUFFIXES

@@ -1,15 +1,16 @@
 """What the TensorFlow and Open Images CSV files share: an image, a class and four corners in each row."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from yolov3.data.dataset import CROWD, DIFFICULT, ORDINARY
 from yolov3.data.locating import name_key
 from yolov3.data.readers.tables import Row, Table
-from yolov3.data.records import Box, class_name, is_set
+from yolov3.data.records import Box, Reading, class_name, is_set
 from yolov3.errors import FileError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+LONGEST_SYMBOL = 2  # where the classes are letters, A and a are two
 FLAG_COLUMNS = {"crowd": ("isgroupof", "iscrowd", "crowd"), "difficult": ("difficult",)}
 
 
@@ -34,6 +35,19 @@ def _box(table: Table, row: Row) -> Box:
     kind = CROWD if is_set(row.cells.get("crowd")) else DIFFICULT if is_set(row.cells.get("difficult")) else ORDINARY
     name = class_name(row.cells.get("class"), "this row", row.line)
     return Box(name, (left, top, right, bottom), kind, line=row.line)
+
+
+def unify_letter_case(reading: Reading) -> None:
+    """Cells get typed as Dog and DOG too. They all take the commonest spelling."""
+    spellings = Counter(str(box.label) for record in reading.records for box in record.boxes)
+    commonest: dict[str, str] = {}
+    renamed = {}
+    for name, _ in spellings.most_common():
+        usual = commonest.setdefault(name.casefold(), name)
+        if name != usual and len(name) > LONGEST_SYMBOL:
+            renamed[name] = usual
+            reading.report("note", reading.records[0].file, f"the class {name!r} is read as {usual!r}")
+    reading.rename(renamed)
 
 
 def spreadsheet_key(stem: str) -> str:

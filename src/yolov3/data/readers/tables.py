@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -104,7 +105,7 @@ class Table:
         text = row.cells.get(field)
         if text is None:
             return number(None, field, row.line)
-        text = re.sub(r"[\s'’]", "", text).replace("\N{MINUS SIGN}", "-")
+        text = re.sub(r"[\s'’]", "", unicodedata.normalize("NFKC", text)).replace("\N{MINUS SIGN}", "-")
         usual_mark = "," if self._header.delimiter == ";" else "."
         if GROUPED.fullmatch(text) and not self._decimal_mark and usual_mark not in text:
             remedy = "save the numbers without thousands separators"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from yolov3.data.readers.documents import DocumentImages, Files
 from yolov3.data.readers.signs import TENSORFLOW_COLUMNS
-from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key
+from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key, unify_letter_case
 from yolov3.data.readers.tables import Row, Table
 from yolov3.data.records import LabelError, Reading, Record, are_fractions, recorded_size
 
@@ -25,6 +25,9 @@ def read_tensorflow_csv(root: Path, paths: Sequence[Path], files: Files) -> Read
     for table, by_image in rows.items():
         records = []
         for name, own in by_image.items():
+            if name not in images and not any("class" in row.cells for row in own):  # such as a total or a remark
+                reading.report("note", table.path, "this row names no image or class, and is not used", own[0].line)
+                continue
             with reading.skipping(table.path, own[0].line):
                 image, split = images.find(table.path, name, own[0].cells.get("subset", ""))
                 boxes = row_boxes(table, own)
@@ -34,6 +37,7 @@ def read_tensorflow_csv(root: Path, paths: Sequence[Path], files: Files) -> Read
             record.is_relative = is_relative
         reading.records += records
     images.add_unlisted_as_unlabelled()
+    unify_letter_case(reading)
     return reading
 
 
