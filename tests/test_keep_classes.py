@@ -104,7 +104,8 @@ def test_a_plain_run_names_what_it_forgets_and_trains_one_pyramid(grow, caplog):
         (("cat", "dog"), ("a", "b"), "dgo", "dog"),
         (("cat", "dog"), ("cat", "dog"), "all", "without --keep-classes"),
         (("cat", "dog", "cow"), ("cat", "dog"), "cat,dog", "nothing is left to learn"),
-        (("0", "1", "2"), ("0", "1"), "all", "only a number"),
+        (("0", "1", "2"), ("a", "1"), "all", "only a number"),
+        (("cat", "dog"), ("0", "1"), "all", "--rename 0=NAME"),
     ],
 )
 def test_what_cannot_be_kept_is_refused(grow, old, names, keep, message):

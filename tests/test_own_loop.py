@@ -5,18 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import BLUE, RED, box_of, squares
+from darknet_cfgs import seeded_model
+from support import BLUE, RED, box_of, noise, reference, square_dataset, squares
 from training_support import CFG
 
-from yolov3 import Yolov3Error, load_model
+from yolov3 import TorchModel, YoloLoss, Yolov3Error, load_model, save_model, train
 from yolov3.model.graph import Graph, Yolo
 from yolov3.model.model import Model, seeded_weights
 from yolov3.ops.boxes import iou
 from yolov3.ops.candidates import Thresholds, decode_heads, select_boxes
 from yolov3.ops.size import Size
 from yolov3.training.heads import with_class_count
-from yolov3.training.loss import YoloLoss
-from yolov3.training.torch_model import TorchModel
 
 SMALL = load_model(CFG, allow_untrained=True).graph
 IMAGES = torch.tensor(squares((0, 1, RED), (3, 2, BLUE), size=(64, 64))).permute(2, 0, 1)[None] / 255
@@ -70,3 +69,30 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(Yolov3Error, match=message):
             YoloLoss(network.graph)(network(IMAGES), targets)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["new_coords", "yolov2", "attention", "hard", "weighted"])
+def test_train_takes_every_darknet_layer_and_head(name, tmp_path):
+    old = seeded_model(name, tmp_path)
+    save_model(old, tmp_path / "old.safetensors")
+    data = square_dataset(tmp_path / "data", 4)
+    kinds = {head.kind for head in old.graph.heads.values()}
+    plain = load_model(train(data, tmp_path / "old.safetensors", epochs=2, batch=2, freeze=0, out=tmp_path / "a").model)
+    assert {head.kind for head in plain.graph.heads.values()} == kinds
+    assert [
+        index for index in old.weights if np.array_equal(old.weights[index].kernel, plain.weights[index].kernel)
+    ] == []
+
+    options = {"epochs": 1, "keep_classes": "all", "out": tmp_path / "b"}
+    if kinds == {"region"}:
+        with pytest.raises(Yolov3Error, match="region"):
+            train(data, tmp_path / "old.safetensors", **options)
+        return
+    save_model(load_model(train(data, tmp_path / "old.safetensors", **options).model), tmp_path / "grown.weights")
+    grown = load_model(tmp_path / "grown.weights")
+    before, after = (
+        decode_heads([head[0] for head in reference(model, noise(64, 64))], model.graph.head_layouts())[1]
+        for model in (old, grown)
+    )
+    assert np.allclose(after[: len(before), : len(old.names)], before)

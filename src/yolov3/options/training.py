@@ -48,7 +48,8 @@ class StartOptions(TypedDict, total=False):
         ),
     ]
     tile: Annotated[
-        bool | TileSide, Option("Learn from tiles at full resolution, for small objects. The model then detects so.")
+        bool | TileSide,
+        Option("Learn from tiles at full resolution, for small objects. Default: as the model.", has_off_flag=True),
     ]
     tile_size: Annotated[TileSide, Option("The size of those tiles. Default: the network's input.", metavar="PIXELS")]
     seed: Annotated[int, between(0, 2**32), Option("The seed of every random choice.", 0)]

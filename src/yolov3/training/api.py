@@ -17,7 +17,7 @@ from yolov3.training.settings import chosen_settings
 from yolov3.utils.files import PathLike, new_run_folder, read_yaml
 
 if TYPE_CHECKING:
-    from yolov3.evaluation.scoring import Evaluation
+    from yolov3.evaluation.result import Evaluation
 
 
 @checked

@@ -86,7 +86,8 @@ def calibrate(
     if not boxes.is_right.any() or not _has_linear_heads(raw):
         return given
     calibration = dict.fromkeys(raw.graph.heads, fit_calibration(boxes))
-    return replace(_folded(raw, calibration), calibration=calibration)
+    defaults = {name: value for name, value in raw.defaults.items() if name != "conf"}  # it was for the old scores
+    return replace(_folded(raw, calibration), calibration=calibration, defaults=defaults)
 
 
 def uncalibrated(model: Model) -> Model:

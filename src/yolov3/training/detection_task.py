@@ -17,7 +17,7 @@ from yolov3.detection.detector import Detector
 from yolov3.detection.request import make_request
 from yolov3.detection.tiles import tile_windows
 from yolov3.evaluation.evaluate import evaluate
-from yolov3.evaluation.scoring import Evaluation
+from yolov3.evaluation.result import Evaluation
 from yolov3.media.drawing import draw_detections
 from yolov3.model.model import Model
 from yolov3.ops.size import Size

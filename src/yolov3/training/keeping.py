@@ -35,6 +35,11 @@ def places_in(names: Sequence[str], model_names: Sequence[str]) -> list[int | No
 def plan_keeping(source: Model, dataset: Dataset, wish: Classes) -> Keeping:
     if any(head.kind == "region" for head in source.graph.heads.values()):
         raise ModelError("--keep-classes cannot add to a [region] head, whose softmax ties its classes together")
+    if are_numbers(dataset.names):
+        raise Yolov3Error(
+            "the data's classes have only numbers, which cannot stand beside the model's; "
+            "name them for --keep-classes, as in --rename 0=NAME"
+        )
     labelled = _labelled(dataset, source)
     kept = _kept_classes(source.names, labelled, wish)
     learned = {name: place for name, place in labelled.items() if place not in kept}

@@ -112,7 +112,7 @@ class NativeNetwork(Network):
             norms = {(x.pool, x.uses_batch): norm_passes(x) for x in self._norms(self.blocks[index], conv, has_pool)}
             blocks[index] = NativeBlock(conv, has_pool, convolution, norms)
         passes = {work for block in blocks.values() for work in block.passes()}
-        return blocks, Executor(self._target, passes, loaded_openmp())
+        return blocks, Executor(self._target, passes, loaded_openmp(), torch.get_num_threads())
 
     def _norms(self, block: ConvBlock, conv: Conv, has_pool: bool) -> list[Norm]:
         """Every form of the block's norm that a step may need."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from yolov3.errors import DatasetError, Yolov3Error
 from yolov3.evaluation.evaluate import save_evaluation
-from yolov3.evaluation.scoring import Evaluation
+from yolov3.evaluation.result import Evaluation
 from yolov3.formats.metadata import from_metadata, to_metadata
 from yolov3.model.model import Model
 from yolov3.options.training import Settings

@@ -95,7 +95,7 @@ def _detect_in_view(
     class_id = classes[column]
     thresholds = request.thresholds
     best = np.argsort(-scores[box, class_id], kind="stable")[: CANDIDATES_PER_BOX * thresholds.max_det]
-    kept = best[nms(xyxy[box[best]], class_id[best], thresholds.iou, thresholds.max_det)]
+    kept = best[nms(xyxy[box[best]], class_id[best], thresholds.iou, thresholds.max_det, thresholds.diou_beta)]
     box = box[kept]
     class_id = class_id[kept]
     confidence = scores[box, class_id]

@@ -15,7 +15,7 @@ from PIL import Image
 
 from yolov3.backends.native.resampling import compiled_bilinear
 from yolov3.data.dataset import DIFFICULT, Labels, Sample
-from yolov3.detection.tiles import OVERLAP, tile_windows
+from yolov3.detection.tiles import LEAST_GAIN, OVERLAP, tile_windows
 from yolov3.errors import DatasetError, ImageError
 from yolov3.media.images import read_image
 from yolov3.ops.boxes import TINY, area, sizes
@@ -33,22 +33,26 @@ JPEG_QUALITY = 95
 
 class Tile(NamedTuple):
     sample: Sample  # as the network sees the tile, though its `image` is still the whole one
-    window: np.ndarray  # xyxy in the whole image
+    window: Sequence[int]  # xyxy in the whole image
+
+
+class View(NamedTuple):
+    sample: Sample
+    has_object: bool  # one that no finer tile is sure to hold whole
 
 
 def plan_tiles(samples: Sequence[Sample], tile: Size, resizer: Resizer, seed: int) -> list[Tile]:
     """Every tile that has an object to teach, and some of the others. No image is read."""
-    tiles = []
-    is_needed = []
-    for sample in samples:
+    needed: list[tuple[int, list[int]]] = []  # the number of each sample, and a window of it
+    spare: list[tuple[int, list[int]]] = []
+    for number, sample in enumerate(samples):
         windows = tile_windows(sample.size, tile)
-        for window in windows:
-            view, has_object = _view(sample, window, tile, resizer, is_only_view=len(windows) == 1)
-            tiles.append(Tile(view, window))
-            is_needed.append(has_object or len(windows) == 1)
-    spare = np.random.default_rng([seed, Stream.TILES]).permutation(np.flatnonzero(np.logical_not(is_needed)))
-    chosen = [*np.flatnonzero(is_needed), *spare[: round(SPARE_TILES * sum(is_needed))]]
-    return [tiles[index] for index in sorted(chosen)]
+        for window in windows.tolist():
+            is_needed = len(windows) == 1 or _view(sample, window, tile, resizer).has_object
+            (needed if is_needed else spare).append((number, window))
+    drawn = np.random.default_rng([seed, Stream.TILES]).permutation(len(spare))[: round(SPARE_TILES * len(needed))]
+    chosen = sorted([*needed, *(spare[index] for index in drawn)])
+    return [Tile(_view(samples[number], window, tile, resizer).sample, window) for number, window in chosen]
 
 
 def cut_tiles(tiles: Sequence[Tile], folder: Path, threads: int, on_tiles: Callable[[int], object]) -> list[Sample]:
@@ -77,27 +81,22 @@ def cut_tiles(tiles: Sequence[Tile], folder: Path, threads: int, on_tiles: Calla
     return samples
 
 
-def _view(sample: Sample, window: np.ndarray, tile: Size, resizer: Resizer, is_only_view: bool) -> tuple[Sample, bool]:
-    """The tile as a sample at the input's size, and whether it has an object that no finer tile is sure to hold."""
-    size = Size(*sizes(window).tolist())
+def _view(sample: Sample, window: Sequence[int], tile: Size, resizer: Resizer) -> View:
+    left, top, right, bottom = window
+    size = Size(right - left, bottom - top)
     content = resizer.fit(size).content
-    labels = sample.labels
-    clipped = labels.xyxy.clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
-    inside = np.flatnonzero(sizes(clipped).min(1) > 0)
-    labels = labels.take(inside)
-    clipped = clipped[inside]
-    xyxy = (clipped - np.tile(window[:2], 2)) * np.tile(np.divide(content, size), 2)
+    clipped = sample.labels.xyxy.clip([left, top] * 2, [right, bottom] * 2)
+    is_inside = sizes(clipped).min(1) > 0
+    labels = sample.labels.take(is_inside)
+    clipped = clipped[is_inside]
+    xyxy = (clipped - [left, top] * 2) * np.tile(np.divide(content, size), 2)
 
     is_ignored = area(clipped) / area(labels.xyxy).clip(min=TINY) < MIN_VISIBLE
     is_wanted = ~labels.ignored
-    if not is_only_view and (size.width > tile.width or size.height > tile.height):
+    if max(size.width / tile.width, size.height / tile.height) >= LEAST_GAIN:  # finer tiles cover this one
         is_ignored |= sizes(xyxy).max(1) < LEAST_COARSE_SIDE
         is_wanted &= sizes(xyxy).max(1) > OVERLAP / 2 * max(content)  # the overlap of tiles half as large
     kind = np.where(is_ignored & ~labels.ignored, DIFFICULT, labels.kind)
-    view = Sample(
-        sample.image,
-        content,
-        Labels(xyxy, labels.class_id, kind, area(xyxy)),
-        unlabelled_classes=sample.unlabelled_classes,
-    )
-    return view, bool((is_wanted & ~is_ignored).any())
+    own_labels = Labels(xyxy, labels.class_id, kind, area(xyxy))
+    view = Sample(sample.image, content, own_labels, unlabelled_classes=sample.unlabelled_classes)
+    return View(view, has_object=bool((is_wanted & ~is_ignored).any()))

@@ -46,7 +46,7 @@ def _train_split(dataset: Dataset, model: Model) -> list[Sample]:
     if model.names == dataset.names:
         return dataset.split("train")
     # With `keep_classes`, the new pyramid learns only some of the data's classes.
-    samples = list(join_datasets([dataset], [dataset.names.index(name) for name in model.names]).splits["train"])
+    samples = list(join_datasets([dataset], model.names).splits["train"])
     if all(sample.labels.ignored.all() for sample in samples):
         raise DatasetError(f"the train split of {dataset.title} has no boxes of {listed(model.names)}")
     return samples
