@@ -272,6 +272,7 @@ def test_a_camera_shows_real_objects_until_it_is_lost(visit):
         assert page.evaluate("streams[1].getVideoTracks()[0].readyState") == "ended"
 
 
+@pytest.mark.sweep
 def test_a_video_plays_with_its_boxes_or_is_named_as_one(visit, named_detector, tmp_path):
     frames = [squares((1, 1, RED))] * 3 + [squares((2, 2, BLUE), (5, 2, BLUE))] * 3
     with visit(make_app(named_detector)) as (page, _):

@@ -88,6 +88,7 @@ async function detectNext(own) {
   if (own !== source) return;
   if (!server.isReady || (!own.isLive && frame !== results.frame)) showFrame(frame, null);
   const found = await server.detect(frame.blob, sliders.query, own.signal, own.timeout);
+  if (!server.isReady) await server.check(); // it has just answered, so it is back
   if (own !== source) return;
   lastGood = frame;
   own.failures = 0;
