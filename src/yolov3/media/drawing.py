@@ -99,8 +99,12 @@ def draw_marks(
 
 def _draw_labels(image: Image.Image, marks: Sequence[Mark], boxes: list[Rectangle], font_size: int) -> None:
     widest = max(_tag_width(mark.text, font_size) for mark in marks)
-    layout = LabelLayout(boxes, Size(*image.size), Size(widest, _line_height(font_size)))
-    for mark, box in sorted(zip(marks, boxes), key=lambda pair: not pair[0].is_essential):
+    height = _line_height(font_size)
+    layout = LabelLayout(boxes, Size(*image.size), Size(widest, height))
+    labelled = [(mark, box) for mark, box in zip(marks, boxes) if mark.text]
+    labelled.sort(key=lambda pair: not pair[0].is_essential)
+    most = max(image.width * image.height // (2 * height) ** 2, 1)  # about as many as would paper over the image
+    for mark, box in labelled[:most]:
         for text in filter(None, (mark.text, mark.short)):
             if corner := layout.place(box, _tag_width(text, font_size), may_cover=mark.is_essential):
                 image.paste(_tag(text, mark.colour, font_size), corner)
