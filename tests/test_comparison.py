@@ -79,7 +79,7 @@ def test_the_command_compares_a_darknet_model_with_our_own_file(cli, tmp_path, r
 
 def test_a_model_s_first_calls_are_not_its_speed(monkeypatch, reds_and_blues, detector):
     images = sorted(reds_and_blues.glob("val/*.png"))
-    durations = [5, 5, 5, 0.003, 0.001, 0.002]
+    durations = [5, 5, 5, 0.001, 9, 0.002]
     ticks = iter([time for duration in durations for time in (0, duration)])
     monkeypatch.setattr(speed, "perf_counter", lambda: next(ticks))
     assert speed.milliseconds_per_image([detector], images, {}) == [2]

@@ -137,7 +137,7 @@ def test_a_rare_or_unfound_class_is_advised_the_threshold_for_all(tmp_path):
     labels = [(0, label, at(20 * n)) for n, label in enumerate([0] * 12 + [1] * 2 + [2] * 12)]
     detections = [(*label, 0.8 if label[1] == 0 else 0.4) for label in labels[:14]]
     scores = scored(tmp_path, *coco_files(labels, [*detections, (0, 2, at(900), 0.1)]))
-    assert scores.advised_conf == {"*": scores.best_threshold, "cat": 0.79}
+    assert scores.advised_conf == {"cat": 0.79, "dog": scores.best_threshold, "cow": scores.best_threshold}
 
 
 def test_a_faultless_model_is_not_advised_the_lowest_threshold(tmp_path):

@@ -1,6 +1,7 @@
 import copy
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from yolov3.detection.pipeline import Pipeline
 from yolov3.evaluation.coco import FIGURES
 from yolov3.evaluation.plots import NOTHING, confusion
 from yolov3.evaluation.voc import Curve
+from yolov3.model.graph import Graph, Yolo
 
 
 def pycocotools(truth, results):
@@ -226,6 +228,8 @@ def test_the_command_and_its_report(cli, tmp_path, model_file):
 @pytest.mark.parametrize(("name", "opencv"), [(REAL_MODELS[0], (15.57, 31.77)), (REAL_MODELS[1], (14.53, 29.86))])
 def test_real_models(data, tmp_path, name, opencv):
     model = load_model(data / "models" / f"{name}.weights", names=data / "models/coco.names")
+    plain = tuple(replace(x, diou_beta=0) if isinstance(x, Yolo) else x for x in model.graph.layers)
+    model = replace(model, graph=Graph(plain))  # OpenCV ignores the cfg's nms_kind
     exact, default = evaluate(data / "coco", model, precision="fp32"), evaluate(data / "coco", model, out=tmp_path)
     assert [100 * default.ap, 100 * default.ap50] == pytest.approx(opencv, abs=0.1)
     assert default.ap == pytest.approx(exact.ap, abs=0.001)

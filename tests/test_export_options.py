@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -40,7 +41,7 @@ def test_thresholds_come_from_an_evaluation_its_files_or_a_dataset(cli, tmp_path
     square_dataset(tmp_path / "d", 10, names=("RED", "blue"))
     scores = yolov3.evaluate("d", model_file)
     write(tmp_path / "lr=0.1/scores.json", scores.figures)
-    expected = {"*": scores.best_threshold, "red": scores.per_class["RED"]["threshold"], "blue": 0.99}
+    expected = {"red": scores.per_class["RED"]["threshold"], "blue": 0.99}
     assert load_model(yolov3.export(model_file, "safetensors", conf=scores)).defaults == {"conf": expected}
     for source in ("lr=0.1", "lr=0.1/scores.json", "d", "d/data.yaml"):
         done = cli("export", "-m", model_file, "--conf", source, "--out", "m.safetensors", "--force")
@@ -48,6 +49,13 @@ def test_thresholds_come_from_an_evaluation_its_files_or_a_dataset(cli, tmp_path
         assert "red=0.99" in done.err and "may not suit" not in done.err
     assert "may not suit" in cli("export", "-m", "m.safetensors", "--conf", "lr=0.1", "--out", "n.safetensors").err
     assert "cannot hold the model's own conf" in cli("export", "-m", "m.safetensors", "--out", "m.weights").err
+
+
+def test_classes_that_were_not_scored_keep_their_thresholds(tmp_path):
+    model = replace(square_finder(), defaults={"conf": 0.1})
+    scores = yolov3.evaluate(square_dataset(tmp_path / "d", 2), model, classes="red")
+    path = yolov3.export(model, "safetensors", tmp_path, conf=scores)
+    assert load_model(path).defaults == {"conf": {"*": 0.1, "red": scores.best_threshold}}
 
 
 def test_wrong_sources_of_thresholds_are_refused(tmp_path, model_file):
@@ -59,6 +67,7 @@ def test_wrong_sources_of_thresholds_are_refused(tmp_path, model_file):
         "a path that exists": tmp_path / "runs/evl",
         "from 0 to 1": "30",
         "the evaluation is of the classes cat": cats,
+        "holds no evaluation": write(tmp_path / "unfinished/results.csv", "epoch").parent,
         "several evaluations": tmp_path / "two",
         "damaged": write(tmp_path / "bad.json", cats | {"best_threshold": "high"}),
         "JSON": write(tmp_path / "cut.json", json.dumps(cats)[:30]),

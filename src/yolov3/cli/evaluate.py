@@ -43,7 +43,7 @@ def evaluate(
     if models and len(models) > 1:
         result = evaluate(dataset, models, progress=True, **given)
         print_comparison(result, as_json)
-        skipped = result[0].skipped
+        skipped = any(scores.skipped for scores in result)
     else:
         result = evaluate(dataset, models[0] if models else None, progress=True, **given)
         print_scores(result, as_json)

@@ -112,13 +112,17 @@ class Comparison:
     def most_different(self, count: int = MOST_DIFFERENT_IMAGES) -> list[Difference]:
         """The images on which the models disagree most, each model at its own advised threshold."""
         differences = []
-        for samples in zip(*(scores.verdicts for scores in self.compared), strict=True):
+        by_image = [{sample.image: sample for sample in scores.verdicts} for scores in self.compared]
+        for image in by_image[0]:
+            if not all(image in own for own in by_image):  # damage may show at one model's input size only
+                continue
+            samples = [own[image] for own in by_image]
             verdicts = [scores.verdicts[sample] for scores, sample in zip(self.compared, samples)]
             found = list(map(_found_objects, samples, verdicts))
             disputed = set.union(*found) - set.intersection(*found)
             wrong = [sum(verdict.kind not in ("found", "missed") for verdict in own) for own in verdicts]
             if disputed or max(wrong) > min(wrong):
-                differences.append(Difference(samples[0].image, len(disputed), max(wrong) - min(wrong), list(samples)))
+                differences.append(Difference(image, len(disputed), max(wrong) - min(wrong), samples))
         return sorted(differences, key=lambda x: -(x.objects + x.false_positives))[:count]
 
     def _class_names(self) -> list[str]:

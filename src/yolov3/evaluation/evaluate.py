@@ -207,7 +207,8 @@ class Evaluator:
     def _add_speeds(self, evaluations: Sequence[Evaluation], detectors: Sequence[Detector]) -> None:
         """At the thresholds of ordinary use. The low one of scoring would make NMS slower than it ever is."""
         options = only(DetectOptions, {name: x for name, x in self._given.items() if name not in ("conf", "classes")})
-        images = [sample.image for sample in evaluations[0].predictions]
+        readable = ({sample.image for sample in scores.predictions} for scores in evaluations)
+        images = sorted(set.intersection(*readable))
         for scores, milliseconds in zip(evaluations, milliseconds_per_image(detectors, images, options)):
             scores.figures["ms_per_image"] = milliseconds
 

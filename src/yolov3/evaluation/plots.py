@@ -62,7 +62,7 @@ def plot_confusion(report: Report, scores: Evaluation, path: Path) -> None:
         for row, column in zip(*np.nonzero(matrix)):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, matrix[row, column], ha="center", va="center", color=colour, in_layout=False)
-        axes.set_xticks(range(len(matrix)), [*names, "(missed)"], rotation=90)
+        axes.set_xticks(range(len(matrix)), [*names, "(not found)"], rotation=90)
         axes.set_yticks(range(len(matrix)), [*names, "(nothing)"])
         axes.set(xlabel="detected as", ylabel="true class")
         if len(shown) < len(scores.curves):

@@ -43,6 +43,10 @@ def write_report(scores: Evaluation, folder: Path) -> Path:
         report.legend(LEGEND)
         report.images(worst)
     report.section(
+        "Errors of each class", "A wrong class counts under the object's true class. Click a heading to sort."
+    )
+    _add_table_with_sums(report, scores.error_table())
+    report.section(
         "Classes",
         "P, R and F1 are at IoU 0.5 and at each class's best threshold. The last row has one threshold "
         "for all classes. The miss rate is the log average.",
@@ -107,8 +111,6 @@ def _add_errors(report: Report, scores: Evaluation) -> None:
     report.section("Errors")
     commonest_first = Counter(scores.errors).most_common()
     report.definitions({f"{in_words(kind)}: {count:,}": EXPLANATIONS[kind] for kind, count in commonest_first})
-    report.paragraph("A wrong class counts under the object's true class. Click a heading to sort.")
-    _add_table_with_sums(report, scores.error_table())
 
 
 def _worst_images(scores: Evaluation) -> Iterator[tuple[Image.Image, str]]:

@@ -80,7 +80,7 @@ class Evaluation(Mapping[str, Any]):
             lines.append(f"With COCO's limit of 100 boxes: AP {100 * self['ap']:.2f}, AP50 {100 * self['ap50']:.2f}")
         errors = ", ".join(f"{in_words(kind)} {count:,}" for kind, count in self["errors"].items())
         found = f"{self['found']:,} of {self['boxes']:,} objects"
-        lines.append(f"The advised --conf {self['best_threshold']:g} finds {found}. Errors: {errors}.")
+        lines += [f"The advised --conf {self['best_threshold']:g} finds {found}.", f"Errors there: {errors}"]
         return lines + self.caveats()
 
     def caveats(self) -> list[str]:

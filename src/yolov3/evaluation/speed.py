@@ -7,11 +7,13 @@ from time import perf_counter
 import numpy as np
 
 from yolov3.detection.detector import Detector
-from yolov3.detection.request import make_request
+from yolov3.detection.request import Request, make_request
 from yolov3.options.detection import DetectOptions
 
 TIMED_IMAGES = 9
-ROUNDS = 2  # the first call with a new shape may compile, so only an image's fastest call counts
+LEAST_ROUNDS = 2  # the first call with a new shape may compile
+MOST_ROUNDS = 10
+ENOUGH_SECONDS = 2
 
 
 def milliseconds_per_image(
@@ -19,13 +21,18 @@ def milliseconds_per_image(
 ) -> list[float]:
     """For each detector, the median time from a file to its boxes, one image at a time.
 
-    They take turns at each image, so that other work on the machine slows them alike.
+    They take turns at each image, so that other work on the machine slows them alike. Each image is timed several
+    times, and its fastest time counts.
     """
     timed = images[:: max(len(images) // TIMED_IMAGES, 1)][:TIMED_IMAGES]
     requests = [make_request(detector.model, options) for detector in detectors]
-    seconds = np.empty((ROUNDS, len(timed), len(detectors)))
-    for round_number, image, model in np.ndindex(seconds.shape):
-        started = perf_counter()
-        detectors[model].pipeline.detect(timed[image], requests[model])
-        seconds[round_number, image, model] = perf_counter() - started
-    return (1000 * np.median(seconds.min(0), axis=0)).tolist()
+    rounds: list[list[list[float]]] = []  # [round, image, model]
+    while len(rounds) < LEAST_ROUNDS or (len(rounds) < MOST_ROUNDS and np.sum(rounds[1:]) < ENOUGH_SECONDS):
+        rounds.append([[_seconds(*pair, image) for pair in zip(detectors, requests)] for image in timed])
+    return (1000 * np.median(np.min(rounds, axis=0), axis=0)).tolist()
+
+
+def _seconds(detector: Detector, request: Request, image: Path) -> float:
+    started = perf_counter()
+    detector.pipeline.detect(image, request)
+    return perf_counter() - started

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from yolov3.evaluation.voc import Curve
-from yolov3.options.confidence import OTHER_CLASSES
 
 THRESHOLDS = np.arange(201) / 200
 LEAST_BOXES = 10  # with fewer, a class's own best threshold is mostly chance
@@ -24,10 +23,8 @@ def best_for_all(curves: Iterable[Curve], lowest: float) -> tuple[float, float]:
 
 
 def advised_conf(figures: Mapping[str, Any]) -> dict[str, float]:
-    """As a value of `conf`. A class that is rare, or was never found, gets the threshold that is best for all."""
-    own = {
-        name: scores["threshold"]
-        for name, scores in figures["per_class"].items()
-        if scores["boxes"] >= LEAST_BOXES and scores["f1"] > 0
+    """For each class that was scored. One that is rare, or was never found, gets the threshold that is best for all."""
+    return {
+        name: own["threshold"] if own["boxes"] >= LEAST_BOXES and own["f1"] > 0 else figures["best_threshold"]
+        for name, own in figures["per_class"].items()
     }
-    return {OTHER_CLASSES: figures["best_threshold"], **own}
