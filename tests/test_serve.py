@@ -18,7 +18,8 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
-from support import BLUE, RED, box_of, hear_signals, noise, save, square_finder, squares
+from support import BLUE, RED, ROOT, box_of, hear_signals, noise, save, square_finder, squares
+from videos import make_video
 
 from yolov3 import Detector, save_model
 from yolov3.serving import work
@@ -112,6 +113,14 @@ def test_bad_requests_are_refused_and_no_path_is_opened(client, tmp_path):
     assert client.get("/health").json() == {"status": "ok", "queued": 0}
 
 
+def test_a_video_is_named_as_one(client, tmp_path):
+    for name in ("a.mp4", "a.mkv", "a.avi"):
+        video = make_video(tmp_path / name, [squares()] * 2).read_bytes()
+        assert "is a video" in client.post("/detect", content=video).json()["detail"]
+    damaged_heic = (ROOT / "tests/stored/turned.heic").read_bytes()[:40]
+    assert "video" not in client.post("/detect", content=damaged_heic).json()["detail"]
+
+
 def test_the_token_guards_all_but_health_and_the_page(guarded):
     for wrong in ("Bearer wrong", "sesame", "Bearer ü".encode("latin-1")):
         headers = {"Authorization": wrong}
@@ -151,7 +160,7 @@ def test_each_of_many_clients_gets_its_own_answer(client):
 def test_no_query_gives_a_server_error(detector):
     client = TestClient(make_app(detector))
     values = ["", "0", "1", "-1", ".5", "1e999", "nan", "9" * 5000, "٣", "²", "%00", "%ff", "%ed%a0%80", ",", "red,1"]
-    for name in ("conf", "iou", "classes", "max_det", "tile", "heatmap", "keep_pixels", ""):
+    for name in ("conf", "iou", "classes", "max_det", "agnostic", "tile", "heatmap", "keep_pixels", ""):
         for value in values:
             assert client.post(f"/annotate?{name}={value}", content=IMAGE).status_code in (200, 400, 422)
     statuses = {"conf=.5&tile=1": 200, "max_det=3000": 200, "max_det=3001": 422, "max_det=0": 422, "heatmap=1": 422}

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from yolov3.detection.rows import BoxRow, ImageRow
-from yolov3.detection.tracking.drawing import draw_tracking
+from yolov3.detection.tracking.drawing import draw_totals, draw_tracking
 from yolov3.detection.tracking.records import Tracking
 from yolov3.errors import ImageError, Yolov3Error
 from yolov3.media.drawing import draw_detections, save_image, with_heatmap
@@ -164,10 +164,10 @@ class Detections:
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame` with a row for each box. Those of several images join with `pandas.concat`."""
         columns: dict[str, Any] = {"source": self.source, "frame": self.frame}
-        if self.clip:
-            columns["seconds"] = self.seconds
         columns |= {"name": np.array(self.labels, str), "class_id": self.class_id, "confidence": self.confidence}
         columns |= zip(CORNERS, self.xyxy.T)
+        if self.clip:
+            columns["seconds"] = self.seconds
         if self.track_id is not None:
             columns["track_id"] = self.track_id
         return data_frame(columns)
@@ -193,7 +193,10 @@ class Detections:
         image = Image.fromarray(pixels if self.heatmap is None else with_heatmap(pixels, self.heatmap))
         if self.tracking and self.track_id is not None:
             draw_tracking(image, self.tracking, self.track_id.tolist())
-        return draw_detections(image, self.xyxy, self.class_id, self.names, self.confidence, self.track_id, **options)
+        draw_detections(image, self.xyxy, self.class_id, self.names, self.confidence, self.track_id, **options)
+        if self.tracking:  # last, so that no label covers them
+            draw_totals(image, self.tracking)
+        return image
 
     @checked
     def save(self, path: PathLike, **options: Unpack[DrawOptions]) -> None:
