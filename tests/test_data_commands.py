@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from label_files import VOC_OBJECT, build, coco, contents, stems
 from PIL import Image
-from support import noise, save, square_dataset, voc_xml, write
+from support import RED, noise, save, square_dataset, squares, voc_xml, write
 
 from yolov3 import Yolov3Error, open_dataset
 from yolov3.data.writing import write_dataset
@@ -119,3 +119,32 @@ def test_check_names_a_class_without_validation_boxes(cli, tmp_path):
     write(root / "labels/val/val0.txt", "0 0.5 0.5 0.1 0.1")
     (problem,) = json.loads(cli("data", "check", "d", "--json").out)["problems"]
     assert problem["severity"] == "warning" and "val split has no boxes of blue," in problem["message"]
+
+
+def test_convert_joins_renames_and_chooses_classes(cli, tmp_path):
+    square_dataset(tmp_path / "a", 2)
+    square_dataset(tmp_path / "b", 2, names=("crimson", "green"))
+    outcome = cli(
+        "data", "convert", "a", "b", "--rename", "crimson=red", "--classes", "green,red", "--to", "cvat", "--out", "c"
+    )
+    assert outcome.out == "c: 4 train, 4 val images\n"
+    joined = open_dataset(tmp_path / "c")
+    assert (joined.format, joined.names) == ("cvat", ("green", "red"))
+    assert joined.class_counts() == {"train": [2, 4], "val": [2, 4]}
+
+
+def test_check_says_when_most_boxes_are_too_small_for_the_input(cli, tmp_path):
+    square_dataset(tmp_path / "a", 2)
+    assert "100% of the boxes are under 16 pixels" in cli("data", "check", "a", "--imgsz", 64, "--json").out
+    outcome = cli("data", "check", "a", "--json")
+    assert "under 16 pixels" not in outcome.out
+    assert not outcome.err
+
+
+def test_check_prints_a_note_about_many_files_once(cli, tmp_path):
+    square_dataset(tmp_path / "a", 1)
+    for number in range(30):
+        save(squares((number % 8, number // 8, RED)), tmp_path / f"a/images/train/new{number}.png")
+    outcome = cli("data", "check", "a", "--unlabelled", "skip")
+    assert "note: the same goes for 29 more files" in outcome.out
+    assert "new29.png" in (tmp_path / "runs/data/report.html").read_text()

@@ -118,6 +118,14 @@ def test_yolo_labels_take_the_numbers_and_the_layout_of_the_folder(photos, detec
     assert boxes(out).items() >= {"a.png": [], "b.png": [("Blue", box_of(5, 2))]}.items()
 
 
+def test_labels_go_into_the_dataset_when_its_images_are_a_link(photos, detector, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/images").symlink_to(photos)
+    label(photos, detector, out=tmp_path / "out")
+    assert boxes(tmp_path / "out") == EXPECTED
+    assert sorted(path.name for path in photos.iterdir()) == ["a.png", "b.png"]
+
+
 def test_a_prepared_list_of_classes_is_followed(photos, detector):
     write(photos / "classes.txt", "blue\nred\n")
     label(photos, detector, out=photos)

@@ -2,14 +2,16 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack, cast, get_args
 
 from typer import Argument, Exit, Option, Typer
 
+from yolov3 import bundled
 from yolov3.cli import options
 from yolov3.cli.flags import with_flags
 from yolov3.errors import Yolov3Error
@@ -32,6 +34,7 @@ app = Typer(
 )
 
 MAX_PRINTED_PROBLEMS = 200
+MAX_ALIKE_NOTES = 20
 MAX_PRINTED_SUSPECTS = 15
 Datasets = Annotated[
     list[Path],
@@ -94,7 +97,7 @@ def _with_size_warning(dataset: "Dataset", detector: "Detector | None", given: S
     from yolov3.data.small_boxes import small_box_warning
     from yolov3.formats import load_model
 
-    model = detector.model if detector else load_model(None, imgsz=given.get("imgsz"))
+    model = detector.model if detector else load_model(bundled.MODEL_FILE, imgsz=given.get("imgsz"))
     is_tiled = given.get("tile", model.defaults.get("tile"))
     if is_tiled or not (warning := small_box_warning(list(dataset.samples()), model.resizer)):
         return dataset
@@ -111,10 +114,13 @@ def _write_report(dataset: "Dataset", suspects: "list[Suspect] | None", folder: 
 
 
 def _print_suspects(suspects: "list[Suspect]") -> None:
+    from yolov3.labelling.mistakes import path_shortener
+
+    short_path = path_shortener(suspects)
     print(f"\nSuspect labels: {len(suspects):,}")
     if suspects:
         rows = [
-            [_one_line(suspect.file.name), _one_line(suspect.description), suspect.place, f"{suspect.score:.2f}"]
+            [_one_line(short_path(suspect)), _one_line(suspect.description), suspect.place, f"{suspect.score:.2f}"]
             for suspect in suspects[:MAX_PRINTED_SUSPECTS]
         ]
         print_table(["image", "suspicion", "box", "score"], rows, left=3)
@@ -155,8 +161,18 @@ def _print_summary(dataset: "Dataset", counts: dict[str, list[int]]) -> None:
     print_table(["class", *counts], rows)
     split_note = ", and split automatically" if dataset.is_split_seeded else ""
     print(f"\nRead as {dataset.format}{split_note}. Problems: {len(dataset.problems):,}")
-    for problem in dataset.gravest_first()[:MAX_PRINTED_PROBLEMS]:
-        print(_one_line(f"{problem.severity}: {problem}"))
+    for line in islice(_problem_lines(dataset), MAX_PRINTED_PROBLEMS):
+        print(_one_line(line))
+
+
+def _problem_lines(dataset: "Dataset") -> Iterator[str]:
+    """A note about many files, as in a half-labelled folder, would scroll all else away. The report has each."""
+    for (severity, _), group in groupby(dataset.gravest_first(), lambda problem: (problem.severity, problem.message)):
+        problems = list(group)
+        is_cut = severity == "note" and len(problems) > MAX_ALIKE_NOTES
+        yield from (f"{severity}: {problem}" for problem in (problems[:1] if is_cut else problems))
+        if is_cut:
+            yield f"note: the same goes for {len(problems) - 1:,} more files"
 
 
 @app.command()
@@ -175,7 +191,7 @@ def convert(
     writes_automatic_split = WRITERS[format].needs_split or len(data) > 1
     dataset = open_dataset(data, names, **given) if writes_automatic_split else open_quickly(data, names=names, **given)
     dataset.report_problems()
-    _write(dataset, out, format)
+    _write(dataset, out, format, names_splits=writes_automatic_split or not dataset.is_split_seeded)
 
 
 @app.command()
@@ -263,13 +279,14 @@ def _one_line(text: str) -> str:
     return plain(text).replace("\n", "?").replace("\t", "?")
 
 
-def _write(dataset: "Dataset", out: Path, format: DatasetFormat) -> None:
+def _write(dataset: "Dataset", out: Path, format: DatasetFormat, names_splits: bool = True) -> None:
     from yolov3.data.writing import write_dataset
 
     with terminating_like_ctrl_c():  # so that the unfinished copy is removed
         write_dataset(dataset, out, format)
     counts = ", ".join(f"{len(samples):,} {name}" for name, samples in dataset.splits.items())
-    print(plain(f"{out}: {counts} images"))
+    total = sum(map(len, dataset.splits.values()))
+    print(plain(f"{out}: {counts if names_splits else f'{total:,}'} images"))
     raise Exit(int(dataset.has_failures))
 
 

@@ -32,6 +32,7 @@ from yolov3.options.declaration import checked, only
 from yolov3.options.detection import DetectOptions, LoadOptions
 from yolov3.options.labelling import LabelOptions
 from yolov3.utils.files import PathLike
+from yolov3.utils.notebook import in_notebook
 from yolov3.utils.terminal import progress_bar
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ def label(
     *,
     out: PathLike,
     format: DatasetFormat = "yolo",
-    progress: bool = False,
+    progress: bool | None = None,
     **given: Unpack[LabelOptions],
 ) -> Labelled:
     """Write `photos` to the folder `out` as a dataset, with one label for each object that `model` finds.
@@ -63,6 +64,7 @@ def label(
     replaced. Photos that are in `out` get their labels where they are, and the others are copied.
     """
     check_choice("format", format, WRITERS)
+    progress = in_notebook() if progress is None else progress
     result = Labelled()
 
     def skip(error: ImageError) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from yolov3.labelling.mistakes import Box, Suspect
+from yolov3.labelling.mistakes import Box, Suspect, path_shortener
 from yolov3.media.drawing import Mark, draw_marks, legible
 from yolov3.media.images import read_image
 from yolov3.media.report import Report
 from yolov3.ops.boxes import centres, sizes
 
 MAX_CROPS = 60
-MAX_ROWS = 1000
+MAX_ROWS = 500
 SIDE = 360  # of each half of a picture
 GAP = 6
 MARGIN = 1.35  # the crop's side, over that of the boxes
@@ -29,16 +29,17 @@ def report_suspects(report: Report, suspects: Sequence[Suspect]) -> None:
     report.section(
         "Likely mistakes", "The likeliest come first. Stop when the model is wrong more often than the label."
     )
+    short_path = path_shortener(suspects)
     report.legend({"left: the label": LABEL_COLOUR, "right: the model": MODEL_COLOUR})
     report.images(
-        (side_by_side(suspect), f"{rank}. {suspect.file.name}: {suspect.description}")
+        (side_by_side(suspect), f"{rank}. {short_path(suspect)}: {suspect.description}")
         for rank, suspect in enumerate(suspects[:MAX_CROPS], 1)
     )
     if len(suspects) > MAX_CROPS:
         rest = "" if len(suspects) <= MAX_ROWS else f" `data check --json` lists all {len(suspects):,}."
         report.paragraph(f"These are less likely.{rest}")
-        rows = ([x.file, x.description, x.place, f"{x.score:.2f}"] for x in suspects[MAX_CROPS:MAX_ROWS])
-        report.table(["Image", "Suspicion", "Box", "Score"], rows, left=3)
+        rows = ([short_path(x), f"{x.description}, at {x.place}"] for x in suspects[MAX_CROPS:MAX_ROWS])
+        report.table(["Image", "Suspicion"], rows, left=2)
 
 
 def side_by_side(suspect: Suspect) -> Image.Image:

@@ -37,19 +37,20 @@ class Destination:
                 f"{folder} has labels in the {self._existing.format} format, which {format} labels cannot join; "
                 "give that format, or a new folder"
             )
-        self.images = list(map(absolute, find_images(self.folder)))
+        # A folder of images may be a link to somewhere else. Labels belong with the path through this folder.
+        self._inner_paths = {absolute(image): image for image in find_images(self.folder)}
+        self.images = list(self._inner_paths)
         records = [record for record in self._existing.records if not record.is_unlabelled] if self._existing else []
-        self._label_folders = {absolute(record.image).parent: record.file.parent for record in records}
+        self._label_folders = {record.image.parent: record.file.parent for record in records}
         self._own_image_folder = self.folder / self._writer.image_path(self._split, "")
         # New photos join the training images that are there, wherever those are.
         training = (absolute(record.image) for record in records if record.split in ("train", None))
         neighbour = next(filter(self.holds, training), None) or next(iter(self.images), None)
-        self._image_folder = neighbour.parent if neighbour else self._own_image_folder
-        self._known = set(self.images)
+        self._image_folder = self._inner_paths[neighbour].parent if neighbour else self._own_image_folder
         self.labelled = labelled_images(self._existing) | set(filter(self._has_label_file, self.images))
 
     def holds(self, image: Path) -> bool:
-        return image.is_relative_to(self.folder)
+        return image in self._inner_paths
 
     def classes_for(self, model_names: Sequence[str]) -> tuple[list[str], dict[int, int]]:
         """The class names to write, and the place among them of each of the model's classes that has one.
@@ -76,8 +77,9 @@ class Destination:
         """Photos in the folder that would share a label file with another image, as a.jpg and a.png do."""
         if not self._writer.has_file_per_image:
             return []
-        users = Counter(map(self._label_file, self.images))
-        return [photo for photo in photos if self.holds(photo) and users[self._label_file(photo)] > 1]
+        label_files = {image: self._label_file(path) for image, path in self._inner_paths.items()}
+        users = Counter(label_files.values())
+        return [photo for photo in photos if self.holds(photo) and users[label_files[photo]] > 1]
 
     def add(self, samples: Sequence[Sample], labelling: Labelling) -> list[Path]:
         """Returns the images that got labels. Those come last, so that a run which is cut short can be run again."""
@@ -106,12 +108,13 @@ class Destination:
 
     def _has_label_file(self, image: Path) -> bool:
         """Even one that cannot be read."""
-        return has_label_beside(image) or (self._writer.has_file_per_image and self._label_file(image).exists())
+        path = self._inner_paths[image]
+        return has_label_beside(path) or (self._writer.has_file_per_image and self._label_file(path).exists())
 
     def _label_file(self, image: Path) -> Path:
         """Where its neighbours' labels are; else in a folder parallel to `images`; else beside it."""
         name = self._writer.label_path(self._split, image.stem).name
-        if (folder := self._label_folders.get(image.parent)) and self.holds(folder):
+        if (folder := self._label_folders.get(image.parent)) and folder.is_relative_to(self.folder):
             return folder / name
         parts = [*image.parent.relative_to(self.folder).parts]
         places = [index for index, part in enumerate(parts) if part.lower() in IMAGE_FOLDERS]
@@ -125,8 +128,8 @@ class Destination:
         taken = [*self.images, *self._image_folder.glob("*"), *label_folder.glob("*"), Path(NAMES_FILE)]
         unique_name = UniqueNames(path.stem for path in taken)
         for sample in samples:
-            image = sample.image
-            if image not in self._known:
+            image = self._inner_paths.get(sample.image)
+            if image is None:
                 image = self._image_folder / unique_name(sample.image)
                 with draft_beside(image) as draft:
                     shutil.copyfile(sample.image, draft)
@@ -141,7 +144,7 @@ class Destination:
                     _write_beside(self.folder / name, text)
             return
         if not self._existing:
-            if any(image.parent != self._own_image_folder for image in self.images):
+            if any(image.parent != self._own_image_folder for image in self._inner_paths.values()):
                 files = {NAMES_FILE: "".join(f"{' '.join(name.splitlines())}\n" for name in labelling.names)}
             for name, text in files.items():
                 _write_new(self.folder / name, text)
@@ -149,7 +152,7 @@ class Destination:
             _add_to_voc_list(self.folder / VOC_LISTS, [entry.image.stem for entry in entries])
 
     def _warn_if_unlisted(self, images: Sequence[Path]) -> None:
-        if unlisted := set(images) - labelled_images(read_existing(self.folder)):
+        if unlisted := set(map(absolute, images)) - labelled_images(read_existing(self.folder)):
             message = "The index of %s does not list %d of the new images, such as %s. Add them to train on them."
             log.warning(message, self.folder, len(unlisted), min(unlisted))
 

@@ -5,7 +5,8 @@ The weights are those of a logistic regression on mistakes planted in Pascal VOC
 measures them on any data.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -25,7 +26,7 @@ DESCRIPTIONS = {
     "loose": "{name} with a box that fits badly",
     "spurious": "{name} where the model sees none",
 }
-LEAST_LOG_ODDS = logit(0.02)
+LEAST_LOG_ODDS = logit(0.05)
 NEARBY_IOU = 0.2
 TIGHT_IOU = 0.65
 CROWDED = 6  # labels. Models err more in a crowd, but a mistake in a full shelf must still show
@@ -93,6 +94,12 @@ def rank_suspects(opinions: Mapping[Sample, Candidates], names: Sequence[str], c
                 opinion = _box(names, found.class_id[row], found.xyxy[row], round(float(found.confidence[row]), 4))
             suspects.append(Suspect(sample.image, doubt.kind, float(sigmoid(doubt.log_odds)), label, opinion))
     return sorted(suspects, key=lambda suspect: -suspect.score)
+
+
+def path_shortener(suspects: Sequence[Suspect]) -> Callable[[Suspect], str]:
+    """An image is called by its name, or by its whole path if another suspect's image has that name."""
+    uses = Counter(file.name for file in {suspect.file for suspect in suspects})
+    return lambda suspect: suspect.file.name if uses[suspect.file.name] == 1 else str(suspect.file)
 
 
 def _box(names: Sequence[str], class_id: int, xyxy: np.ndarray, confidence: float | None = None) -> Box:

@@ -15,6 +15,7 @@ from yolov3.options.data import DatasetOptions
 from yolov3.options.declaration import checked, only
 from yolov3.options.detection import DetectOptions, LoadOptions
 from yolov3.options.labelling import SuspectOptions
+from yolov3.utils.notebook import in_notebook
 from yolov3.utils.terminal import progress_bar
 
 
@@ -23,7 +24,7 @@ def find_suspects(
     data: DatasetLike,
     model: ModelLike | Detector | None = None,
     *,
-    progress: bool = False,
+    progress: bool | None = None,
     **given: Unpack[SuspectOptions],
 ) -> list[Suspect]:
     """Likely mistakes in the labels of all splits, the likeliest first: missing, wrong_class, loose or spurious boxes.
@@ -33,7 +34,7 @@ def find_suspects(
     detector = load_detector(model, given)
     dataset = open_quickly(data, names=given.get("names"), **only(DatasetOptions, given))
     dataset.report_problems()
-    return suspects_in(dataset, detector, given, progress)
+    return suspects_in(dataset, detector, given, in_notebook() if progress is None else progress)
 
 
 def load_detector(model: ModelLike | Detector | None, given: SuspectOptions) -> Detector:
