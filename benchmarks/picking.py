@@ -1,9 +1,9 @@
-"""What `label --pick` gains over a random choice: VOC_FOLDER curated|mixed [SEED...].
+"""What `label --pick` gains over a random choice: VOC_FOLDER [SEED...].
 
 For each seed, a model learns from a few random photos. It picks more from a pool, and as many are drawn at random.
 A new model learns from each enlarged set, with the dataset's own labels, and is scored on photos outside the pool.
 Every model starts from ImageNet's MobileNetV2, since the built-in model has seen VOC's training photos.
-Each photo of the curated pool shows one of the classes. Half of the mixed pool shows none.
+Each photo of the pool shows one of the classes. The script also counts the useful picks from a half-empty pool.
 """
 
 import json
@@ -24,6 +24,7 @@ CLASSES = ("aeroplane", "bicycle", "car", "cat", "horse")
 FIRST = 50
 ADDED = 50
 TESTED = 600
+HALF_POOL = 250
 EPOCHS = 30
 IMGSZ = 192
 
@@ -46,7 +47,7 @@ def trained(samples: list[Sample], folder: Path, seed: int) -> Detector:
     return Detector(folder / "run/last.safetensors", threads=1)
 
 
-def compare(pool: list[Sample], empty: list[Sample], test: Dataset, folder: Path, seed: int) -> None:
+def compare(pool: list[Sample], empty: list[Path], test: Dataset, folder: Path, seed: int) -> None:
     def report(choice: str, samples: list[Sample]) -> Detector:
         detector = trained(samples, folder / choice, seed)
         scores = evaluate(test, detector)
@@ -55,17 +56,16 @@ def compare(pool: list[Sample], empty: list[Sample], test: Dataset, folder: Path
         print(json.dumps(row | {name: round(100 * scores[name], 1) for name in ("ap50", "ap")}), flush=True)
         return detector
 
-    rng = np.random.default_rng(seed)
-    shuffled = [pool[index] for index in rng.permutation(len(pool))]
+    shuffled = [pool[index] for index in np.random.default_rng(seed).permutation(len(pool))]
     first = shuffled[:FIRST]
-    others = shuffled[FIRST:] + empty
-    if empty:
-        others = [others[index] for index in rng.permutation(len(others))]
-    rest = {sample.image: sample for sample in others}
+    rest = {sample.image: sample for sample in shuffled[FIRST:]}
     detector = report("first", first)
     request = make_request(detector.model, {})
     picked = pick_photos(list(rest), ADDED, detector, request, [sample.image for sample in first])
-    report("random", first + others[:ADDED])
+    half_empty = sorted([*list(rest)[:HALF_POOL], *empty[:HALF_POOL]])
+    useful = sum(image in rest for image in pick_photos(half_empty, ADDED, detector, request))
+    print(json.dumps({"seed": seed, "picked from a half-empty pool": ADDED, "with objects": useful}), flush=True)
+    report("random", shuffled[: FIRST + ADDED])
     report("picked", first + [rest[image] for image in picked])
 
 
@@ -74,11 +74,9 @@ if __name__ == "__main__":
     relabelled = with_only_classes(voc)
     photos = [sample for sample in relabelled if sample.labels.classes]
     photos = [photos[index] for index in np.random.default_rng(0).permutation(len(photos))]
-    pool = photos[TESTED:]
-    empty = [sample for sample in relabelled if not len(sample.labels.xyxy)][: len(pool)]
-    others = {"curated": [], "mixed": empty}[sys.argv[2]]
+    empty = [sample.image for sample in relabelled if not len(sample.labels.xyxy)]
     test = replace(voc, names=CLASSES, splits={"val": photos[:TESTED]})
-    print(f"A pool of {len(pool) + len(others)} photos, and {TESTED} others to score on", flush=True)
-    for seed in map(int, sys.argv[3:] or [0, 1, 2]):
+    print(f"A pool of {len(photos) - TESTED} photos, and {TESTED} others to score on", flush=True)
+    for seed in map(int, sys.argv[2:] or [0, 1, 2]):
         with tempfile.TemporaryDirectory() as temporary:
-            compare(pool, others, test, Path(temporary), seed)
+            compare(photos[TESTED:], empty, test, Path(temporary), seed)

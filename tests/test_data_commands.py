@@ -146,5 +146,5 @@ def test_check_prints_a_note_about_many_files_once(cli, tmp_path):
     for number in range(30):
         save(squares((number % 8, number // 8, RED)), tmp_path / f"a/images/train/new{number}.png")
     outcome = cli("data", "check", "a", "--unlabelled", "skip")
-    assert "note: the same goes for 29 more files" in outcome.out
+    assert "note: the same goes for 28 more files" in outcome.out
     assert "new29.png" in (tmp_path / "runs/data/report.html").read_text()

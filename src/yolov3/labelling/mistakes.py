@@ -29,6 +29,7 @@ DESCRIPTIONS = {
 LEAST_LOG_ODDS = logit(0.05)
 NEARBY_IOU = 0.2
 TIGHT_IOU = 0.65
+FITTED_CLASSES = 20
 CROWDED = 6  # labels. Models err more in a crowd, but a mistake in a full shelf must still show
 
 
@@ -113,6 +114,7 @@ class _Comparison:
         self._labels = labels = sample.labels
         self._found = found
         self._is_object, self._is_findable = evidence
+        self._class_count = len(classes)
         self._size = log_area(found.xyxy, sample)
         self._is_judged = ~labels.ignored & np.isin(labels.class_id, classes)
         self._crowding = np.log(np.bincount(labels.class_id)[labels.class_id].clip(max=CROWDED))
@@ -162,6 +164,8 @@ class _Comparison:
         rival = self._is_object[:, None]
         support = strongest(self._is_object, self._is_same_class & self._is_same_place)
         log_odds = -6.3 + 0.8 * rival - 1.15 * support - 4.1 * (1 - self._iou) - 2.6 * self._crowding
+        # Among few classes, even a wrong one tends to get some support.
+        log_odds += np.log(max(FITTED_CLASSES / self._class_count, 1))
         return self._pairs("wrong_class", log_odds, ~self._is_same_class & self._is_same_place & (rival > support))
 
     def _loose(self) -> Iterator[Doubt]:

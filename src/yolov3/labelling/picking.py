@@ -15,6 +15,7 @@ from yolov3.errors import ImageError
 
 NEAR_MISS = 0.2  # a box counts from this share of the confidence threshold
 LEAST_UNCERTAINTY = 0.01  # so that looks alone decide among photos in which nothing was found
+UNLIKE = 0.5  # the squared distance between two looks, as a share of the photos' variance
 LOOK_SIDE = SIDE // 2
 BLOCK = 256  # labelled images that are compared with all the photos at once
 
@@ -37,7 +38,7 @@ def pick_photos(
 ) -> list[Path]:
     """At most `count` photos, the most useful first. They also differ from the images that are `labelled` already."""
     conf = request.thresholds.confs(len(detector.names)).clip(0.01, 0.9)
-    # With every class's boxes kept, an object whose class is in doubt counts for each.
+    # With every class's boxes kept, a second guess at an object's class counts too.
     thresholds = request.thresholds._replace(conf=NEAR_MISS * float(conf.min()), class_conf=None, agnostic=False)
     uncertainties = {}
     for found in detector.pipeline.map(photos, request._replace(thresholds=thresholds), on_error):
@@ -50,14 +51,16 @@ def pick_photos(
 
 
 def uncertainty(found: Detections, conf: np.ndarray) -> Uncertainty:
-    """A box is most uncertain at its class's threshold `conf`, where keeping it is as likely right as wrong."""
+    """A box is most uncertain at its class's threshold `conf`, where keeping it is as likely right as wrong.
+
+    Only the most uncertain box counts. A sum would choose clutter, which takes long to correct and teaches less.
+    """
     is_counted = found.confidence > NEAR_MISS * conf[found.class_id]
     class_id = found.class_id[is_counted]
     chance = found.confidence[is_counted] ** (np.log(0.5) / np.log(conf[class_id]))
     variance = 4 * chance * (1 - chance)
     classes, group = np.unique(class_id, return_inverse=True)
-    # A plain sum would choose nothing but crowds, which take the longest to correct.
-    return Uncertainty(classes, np.log1p(np.bincount(group, variance**2, len(classes))))
+    return Uncertainty(classes, _greatest(variance, group, len(classes)))
 
 
 def choose(
@@ -65,7 +68,7 @@ def choose(
 ) -> list[int]:
     """Greedily, by uncertainty × novelty. A class counts for less each time that it is chosen, so that all get a turn.
 
-    Novelty is 0 for a copy of a chosen or labelled image, and rises to 1 at the usual distance between the photos.
+    Novelty is 0 for a copy of a chosen or labelled image, and rises to 1 at half the usual distance between photos.
     More than that earns nothing, or the darkest and the brightest photos would win.
     """
     if not uncertainties:
@@ -79,7 +82,7 @@ def choose(
     chosen: list[int] = []
     for _ in range(min(count, len(looks))):
         discounted = amount / np.sqrt(1 + chosen_amount[class_id])
-        worth = (LEAST_UNCERTAINTY + np.bincount(owner, discounted, len(looks))) * novelty.values
+        worth = (LEAST_UNCERTAINTY + _greatest(discounted, owner, len(looks))) * novelty.values
         worth[chosen] = -1
         best = int(worth.argmax())
         chosen.append(best)
@@ -88,20 +91,26 @@ def choose(
     return chosen
 
 
+def _greatest(values: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
+    greatest = np.zeros(groups)
+    np.maximum.at(greatest, group, values.astype(float))
+    return greatest
+
+
 class _Novelty:
-    """Each photo's squared distance from the nearest image that was added, as a share of the photos' variance."""
+    """Each photo's squared distance from the nearest image that was added, as a share of what is unlike."""
 
     def __init__(self, looks: np.ndarray) -> None:
         self._mean = looks.mean(0)
         self._looks = looks - self._mean
         self._squares = np.vecdot(self._looks, self._looks)
-        self._variance = max(float(self._squares.mean()), 1e-6)
+        self._unlike = max(UNLIKE * float(self._squares.mean()), 1e-6)
         self.values = np.ones(len(looks))
 
     def add(self, looks: np.ndarray) -> None:
         centred = looks - self._mean
         distances = self._squares + (np.vecdot(centred, centred) - self._looks @ (2 * centred.T)).min(1)
-        self.values = np.minimum(self.values, distances.clip(min=0) / self._variance)
+        self.values = np.minimum(self.values, distances.clip(min=0) / self._unlike)
 
 
 def _looks(images: Sequence[Path]) -> tuple[list[Path], np.ndarray]:
