@@ -15,6 +15,7 @@ from yolov3.data.records import LabelError, Reading, Record, read_json
 from yolov3.errors import FileError
 from yolov3.media.images import SUFFIXES
 
+MAX_NAME = 1000  # a field may hold the whole image, which no message should repeat
 NOBODY, MODEL, PERSON = range(3)
 
 
@@ -92,7 +93,8 @@ def _annotations(path: Path, task: dict[str, Any]) -> Iterator[Annotation]:
 def _image_name(data: dict[str, Any]) -> str:
     """The project's labelling interface says which field has the image, and an export does not."""
     names = [_path_of(value) for value in (data.get("image"), *data.values()) if isinstance(value, str)]
-    return [name for name in names if written_path(name).suffix.lower() in SUFFIXES][0]  # noqa: RUF015 (an IndexError)
+    with_suffix = [name for name in names if written_path(name).suffix.lower() in SUFFIXES]
+    return (with_suffix or names)[0][:MAX_NAME]
 
 
 def _path_of(url: str) -> str:
