@@ -7,16 +7,17 @@ import zipfile
 
 import pytest
 from label_files import BOX, XML, build, contents
-from support import save, square_dataset, squares
+from support import ROOT, save, square_dataset, squares
 
-from yolov3 import Yolov3Error, open_dataset
+from yolov3 import Yolov3Error, load_model, open_dataset, train
 from yolov3.data import archives
 from yolov3.data.class_folders import open_class_folders
+from yolov3.training.callbacks import Callback
 
 
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("YOLOV3_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(archives, "cache_folder", lambda: tmp_path / "cache")  # and not the kernels too
     return tmp_path / "cache/unzipped"
 
 
@@ -103,3 +104,20 @@ def test_what_cannot_be_unpacked_leaves_nothing(tmp_path, png, store, monkeypatc
 def test_class_folders_open_from_a_zip(tmp_path, png):
     files = {f"pets/{split}/{name}/a.png": png for split in ("train", "val") for name in ("cat", "dog")}
     assert open_class_folders(zipped(tmp_path / "pets.zip", files)).names == ("cat", "dog")
+
+
+@pytest.mark.sweep
+def test_a_run_on_two_zips_resumes_after_the_cache_is_emptied(tmp_path, store):
+    class PowerCut(Callback):
+        def on_step(self, trainer, *_):
+            if (tmp_path / "run/last.safetensors").exists():
+                raise SystemError
+
+    folders = [square_dataset(tmp_path / name, 3, names=("red", name)) for name in ("blue", "green")]
+    zips = [shutil.make_archive(folder, "zip", folder) for folder in folders]
+    options = {"epochs": 20, "batch": 3, "threads": 1, "rename": "red=rose"}
+    with pytest.raises(SystemError):
+        train(zips, ROOT / "tests/stored/small.cfg", out=tmp_path / "run", callbacks=[PowerCut()], **options)
+    shutil.rmtree(store)
+    train(resume=tmp_path / "run")
+    assert load_model(tmp_path / "run/last.safetensors").names == ("rose", "blue", "green")
