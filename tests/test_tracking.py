@@ -131,6 +131,12 @@ def test_a_box_round_part_of_an_object_starts_no_second_track():
     assert scripted([[whole, part, pedestrian]] * 5)[-1].labels == ["car", "person"]
 
 
+def test_a_missed_object_does_not_jump_to_a_second_box_of_its_neighbour():
+    left, right = (580, 100, 630, 220, 0.9, 2), (650, 100, 700, 220, 0.9, 2)
+    frames = [[left, right]] * 5 + [[left, (580, 100, 620, 160, 0.3, 2)]] + [[left, right]] * 5
+    assert crossings(scripted(frames)) == []
+
+
 def test_a_crossing_takes_the_class_that_wins_the_vote_soon_after():
     frames = [[(500 + 10 * n, 100, 600 + 10 * n, 200, 0.8, int(n < 15))] for n in range(65)]
     results = scripted(frames)

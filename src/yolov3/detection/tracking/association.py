@@ -5,7 +5,7 @@
 3. New tracks take what they overlap of the rest.
 4. A strong box that is still free goes to a free track nearby. Overlap alone loses objects that are small and fast.
 
-All four rounds are one greedy pass over the pairs, ordered by round and then by fit.
+Within a round, the pairs that fit best are matched first.
 """
 
 from typing import NamedTuple
@@ -56,8 +56,15 @@ def associate(motion: Motion, class_id: np.ndarray, is_confirmed: np.ndarray, bo
     fit = np.where(overlaps, overlap, 1 / (1 + distance))
     fit[class_id[track] != boxes.class_id[box]] *= OTHER_CLASS_FIT
     order = np.lexsort((-fit, round_number))
-    order = order[(overlaps | is_near)[order]]
-    return _greedy(track[order].tolist(), box[order].tolist())
+    track_of_box: dict[int, int] = {}
+    _match(track_of_box, track, box, order[overlaps[order]])
+
+    is_tracked = np.zeros(len(detected), bool)
+    is_tracked[list(track_of_box)] = True
+    nearby = order[(is_near & ~is_tracked[box])[order]]
+    if len(nearby):
+        _match(track_of_box, track, box, nearby[~is_second_view(boxes.xyxy, box[nearby], is_tracked)])
+    return track_of_box
 
 
 def is_second_view(xyxy: np.ndarray, rows: np.ndarray, is_tracked: np.ndarray) -> np.ndarray:
@@ -88,11 +95,10 @@ def _pairs_within(points: np.ndarray, radius: np.ndarray, others: np.ndarray) ->
     return point[is_near], other[is_near]
 
 
-def _greedy(tracks: list[int], boxes: list[int]) -> dict[int, int]:
-    track_of_box: dict[int, int] = {}
-    taken = set()
-    for track, box in zip(tracks, boxes):
+def _match(track_of_box: dict[int, int], tracks: np.ndarray, boxes: np.ndarray, order: np.ndarray) -> None:
+    """Add each of these pairs in turn, if its track and its box are both still free."""
+    taken = set(track_of_box.values())
+    for track, box in zip(tracks[order].tolist(), boxes[order].tolist()):
         if track not in taken and box not in track_of_box:
             track_of_box[box] = track
             taken.add(track)
-    return track_of_box
