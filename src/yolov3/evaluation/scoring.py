@@ -11,7 +11,7 @@ from yolov3.data.dataset import Sample
 from yolov3.evaluation.coco import MAX_BOXES, CocoScores, coco_scores
 from yolov3.evaluation.error_kinds import ERROR_KINDS, Verdict, count_kinds, judge
 from yolov3.evaluation.predictions import Predictions
-from yolov3.evaluation.result import Evaluation as Evaluation
+from yolov3.evaluation.result import Evaluation
 from yolov3.evaluation.thresholds import advised_conf, best_for_all
 from yolov3.evaluation.voc import IGNORED, TRUE_POSITIVE, Curve, Matches, match
 from yolov3.ops.candidates import Candidates

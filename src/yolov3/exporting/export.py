@@ -98,6 +98,8 @@ def _tell_of_limits(model: Model, format: ExportFormat, settings: ExportOptions)
             "Darknet files cannot hold the model's resize filter (%s) and padding (%d), so boxes will shift a little."
         )
         log.warning(message, model.resize_filter, model.padding)
+    if settings["fixed_size"]:
+        log.info("It takes one image of %d × %d pixels, as [1, 3, height, width].", *model.size)
     if settings["nms"] and settings["fixed_size"]:
         log.info("OpenCV 4 has no NMS operator. For it, export with --decode, and call cv2.dnn.NMSBoxesBatched.")
     if settings["nms"] and (model.graph.diou_beta or defaults.get("agnostic")):

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class ClassFigures(TypedDict):
-    boxes: int
+    boxes: float
     f1: float
     threshold: Fraction
 
