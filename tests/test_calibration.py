@@ -8,15 +8,20 @@ from support import RED, noise, save, square_dataset, square_finder, squares, wr
 from training_support import same_weights
 
 from yolov3 import Detector, Yolov3Error, load_model, open_dataset, save_model, train
-from yolov3.training.calibration import Calibration, calibrate, fit_calibration, uncalibrated
+from yolov3.training.calibration import calibrate, uncalibrated
 from yolov3.training.detection_task import DetectionTask
+from yolov3.training.platt_scaling import Calibration, fit_calibration
 from yolov3.training.scored_boxes import ScoredBoxes, scored_boxes
+
+
+def scored(objectness, classes, class_id=0, is_right=False):
+    return ScoredBoxes(*np.broadcast_arrays(objectness, classes, 1.0, class_id, is_right))
 
 
 def simulated(truth, count, seed=0):
     """Boxes that are right as often as `truth` says."""
     rng = np.random.default_rng(seed)
-    boxes = ScoredBoxes(rng.normal(-2, 2, count), rng.normal(1, 2, count), np.ones(count), np.zeros(count, bool))
+    boxes = scored(rng.normal(-2, 2, count), rng.normal(1, 2, count))
     return boxes._replace(is_right=rng.random(count) < truth.scores(boxes))
 
 
@@ -41,8 +46,17 @@ def test_the_fit_finds_the_true_calibration(truth):
 def test_a_handful_of_boxes_gives_a_mild_fit(count):
     """The boxes are perfectly separable, so without a prior the gain would be infinite."""
     logits = np.r_[np.full(count, -0.5), np.full(count, -1.0)]
-    fit = fit_calibration(ScoredBoxes(logits, np.full(2 * count, 3.0), np.ones(2 * count), logits > -0.7))
+    fit = fit_calibration(scored(logits, 3.0, is_right=logits > -0.7))
     assert fit == pytest.approx(Calibration(), abs=1.2) and 0.7 < fit.objectness_gain < 1.5
+
+
+def test_a_common_class_does_not_spoil_the_ranking_of_a_rare_one():
+    """For the common class only objectness matters. The rare one's false alarms have a high objectness."""
+    common = simulated(Calibration(2, 1, 0.3, 2), 10_000)
+    is_right = np.arange(40) < 20
+    rare = scored(np.where(is_right, -1.0, 0), np.where(is_right, 0.0, -2), 1, is_right)
+    scores = fit_calibration(ScoredBoxes.joined([common, rare])).scores(rare)
+    assert scores[is_right].min() > scores[~is_right].max()
 
 
 def test_the_weights_carry_the_calibration_and_it_can_be_undone(tmp_path):

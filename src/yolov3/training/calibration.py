@@ -1,14 +1,11 @@
 """Make a score mean what it says: of the boxes that score 0.4, four in ten are right.
 
-Training teaches objectness to predict an IoU, and shares each object among several predictions, so raw scores run low.
-This is Platt scaling of a score's two factors: σ(gain × objectness + shift) × σ(gain × class + shift). It is linear in
-the logits, so it folds into the heads' weights, and every export and runtime gets it for free.
+The fit is linear in the logits, so it folds into the heads' weights, and every export and runtime gets it for free.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -20,44 +17,12 @@ from yolov3.formats import ModelLike, load_model
 from yolov3.model.class_names import match_names
 from yolov3.model.graph import Conv, Yolo
 from yolov3.model.model import ConvWeights, Model
-from yolov3.ops.decoding import sigmoid
 from yolov3.options.declaration import checked, only
 from yolov3.options.detection import BackendOptions
 from yolov3.training.heads import by_anchor, check_trainable, first_class_row, silent_classes
+from yolov3.training.platt_scaling import Calibration, fit_calibration
 from yolov3.training.scored_boxes import ScoredBoxes, scored_boxes
 from yolov3.utils.process_group import SINGLE_PROCESS, ProcessGroup
-
-# Most boxes score next to nothing. They would decide the fit, though no one sets a threshold among them.
-LEAST_SCORE = 0.05
-ROUNDS = 3  # of choosing the boxes above that score, and fitting to them
-# The standard deviations of the log gains and the shifts before any box is seen. They hold a fit on few boxes in check.
-PRIOR = np.array([0.3, 1.0, 0.3, 1.0])
-NEWTON_STEPS = 50
-LONGEST_STEP = 0.5
-
-
-class Calibration(NamedTuple):
-    objectness_gain: float = 1
-    objectness_shift: float = 0
-    class_gain: float = 1
-    class_shift: float = 0
-
-    def factors(self, boxes: ScoredBoxes) -> tuple[np.ndarray, np.ndarray]:
-        """Each box's objectness and class probability."""
-        objectness = sigmoid(self.objectness_gain * boxes.objectness_logit + self.objectness_shift)
-        return objectness, sigmoid(self.class_gain * boxes.class_logit + self.class_shift)
-
-    def scores(self, boxes: ScoredBoxes) -> np.ndarray:
-        objectness, class_probability = self.factors(boxes)
-        return objectness * class_probability * boxes.fixed_factor
-
-    def inverse(self) -> "Calibration":
-        return Calibration(
-            1 / self.objectness_gain,
-            -self.objectness_shift / self.objectness_gain,
-            1 / self.class_gain,
-            -self.class_shift / self.class_gain,
-        )
 
 
 @checked
@@ -98,46 +63,6 @@ def uncalibrated(model: Model) -> Model:
     return replace(_folded(model, inverses), calibration={})
 
 
-def fit_calibration(boxes: ScoredBoxes) -> Calibration:
-    calibration = _most_probable(boxes)
-    for _ in range(ROUNDS):
-        visible = boxes.take(calibration.scores(boxes) > LEAST_SCORE)
-        if not visible.is_right.any():
-            break
-        calibration = _most_probable(visible)
-    return calibration
-
-
-def _most_probable(boxes: ScoredBoxes) -> Calibration:
-    """Minimise the scores' cross-entropy plus the prior's penalty, by Newton's method with the Fisher information."""
-    parameters = np.zeros(4)
-    for _ in range(NEWTON_STEPS):
-        calibration = _from_parameters(parameters)
-        objectness, class_probability = calibration.factors(boxes)
-        score = calibration.scores(boxes).clip(max=1 - 1e-9)
-        log_score_slopes = np.array(
-            [
-                (1 - objectness) * calibration.objectness_gain * boxes.objectness_logit,
-                1 - objectness,
-                (1 - class_probability) * calibration.class_gain * boxes.class_logit,
-                1 - class_probability,
-            ]
-        )
-        gradient = log_score_slopes @ ((score - boxes.is_right) / (1 - score)) + parameters / PRIOR**2
-        information = (log_score_slopes * score / (1 - score)) @ log_score_slopes.T + np.diag(1 / PRIOR**2)
-        step = np.linalg.solve(information, gradient) / 2  # whole steps can swing between two points
-        parameters -= step / max(np.abs(step).max() / LONGEST_STEP, 1)
-        if np.abs(step).max() < 1e-4:
-            break
-    return _from_parameters(parameters)
-
-
-def _from_parameters(parameters: np.ndarray) -> Calibration:
-    """The gains are fitted as logarithms, so that they stay positive."""
-    log_objectness_gain, objectness_shift, log_class_gain, class_shift = parameters.tolist()
-    return Calibration(math.exp(log_objectness_gain), objectness_shift, math.exp(log_class_gain), class_shift)
-
-
 def _dataset_classes(model: Model, dataset: Dataset, samples: Sequence[Sample]) -> dict[int, int]:
     """The model's class numbers to the dataset's, for the classes that have boxes in `samples`."""
     labelled = set().union(*(sample.labels.classes for sample in samples))
@@ -164,7 +89,8 @@ def _folded_head(weights: ConvWeights, head: Yolo, calibration: Calibration) -> 
     folded = ConvWeights(weights.kernel.copy(), weights.bias.copy())
     kernel, bias = by_anchor(folded, head)
     objectness_row = first_class_row(head) - 1
-    class_rows = first_class_row(head) + np.flatnonzero(~silent_classes(weights, head))
+    is_fitted = ~silent_classes(weights, head) & (head.kind != "region")  # a softmax's logits are left as they are
+    class_rows = first_class_row(head) + np.flatnonzero(is_fitted)
     for rows, gain, shift in [
         (np.array([objectness_row]), calibration.objectness_gain, calibration.objectness_shift),
         (class_rows, calibration.class_gain, calibration.class_shift),

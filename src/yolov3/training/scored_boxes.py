@@ -20,7 +20,7 @@ from yolov3.ops.resizing import to_images
 from yolov3.ops.size import Size
 from yolov3.utils.parallel import ordered_map
 
-LEAST_SCORE = 0.001
+LEAST_SCORE = 0.001  # as in an evaluation
 CANDIDATES_PER_BOX = 4  # that go into NMS, for each box that max_det allows
 CERTAIN_LOGIT = 30
 
@@ -31,6 +31,7 @@ class ScoredBoxes(NamedTuple):
     objectness_logit: np.ndarray
     class_logit: np.ndarray
     fixed_factor: np.ndarray  # 1, but for a softmax's class probability or a Gaussian head's certainty
+    class_id: np.ndarray
     is_right: np.ndarray
 
     @classmethod
@@ -41,7 +42,7 @@ class ScoredBoxes(NamedTuple):
         return ScoredBoxes(*(field[index] for field in self))
 
 
-NO_BOXES = ScoredBoxes(np.empty(0), np.empty(0), np.empty(0), np.empty(0, bool))
+NO_BOXES = ScoredBoxes(np.empty(0), np.empty(0), np.empty(0), np.empty(0, int), np.empty(0, bool))
 
 
 def scored_boxes(detector: Detector, samples: Sequence[Sample], dataset_classes: Mapping[int, int]) -> ScoredBoxes:
@@ -56,7 +57,9 @@ def scored_boxes(detector: Detector, samples: Sequence[Sample], dataset_classes:
             return NO_BOXES
         class_id = np.array([classes[own] for own in found.class_id.tolist()], int)
         outcome = match(found._replace(class_id=class_id), sample.labels).outcome
-        return ScoredBoxes(*terms.T, is_right=outcome == TRUE_POSITIVE).take(outcome != IGNORED)  # type: ignore[misc]
+        objectness_logit, class_logit, fixed_factor = terms.T
+        boxes = ScoredBoxes(objectness_logit, class_logit, fixed_factor, class_id, is_right=outcome == TRUE_POSITIVE)
+        return boxes.take(outcome != IGNORED)
 
     return ScoredBoxes.joined(list(ordered_map(in_sample, samples, detector.backend.workers)))
 
