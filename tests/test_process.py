@@ -7,14 +7,14 @@ from support import square_dataset
 
 PROGRAM = """
 import logging, os, random, signal, sys, warnings
-import cv2, numpy, torch
+import numpy, torch
 from PIL import Image, ImageFile
 
 def state():
     return {
         "environment": dict(os.environ),
         "pillow": (Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, "HEIF" in Image.OPEN),
-        "threads": (torch.get_num_threads(), cv2.getNumThreads()),
+        "threads": torch.get_num_threads(),
         "random": (random.getstate(), numpy.random.get_state()[1].tobytes(), numpy.geterr()),
         "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
         "logging": (logging.root.level, list(logging.root.handlers), logging.getLogger("yolov3").level),

@@ -71,6 +71,8 @@ class Placement(NamedTuple):
         """As if the image were padded first and resized second, which is PyTorch-YOLOv3's order."""
         columns, across = self._nearest_span(self.image.width, self.canvas.width)
         rows, down = self._nearest_span(self.image.height, self.canvas.height)
+        rows = rows * pixels.shape[0] // self.image.height
+        columns = columns * pixels.shape[1] // self.image.width
         canvas[:] = self.padding
         canvas[down, across] = pixels.take(rows, axis=0).take(columns, axis=1)
 

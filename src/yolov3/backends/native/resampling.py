@@ -15,11 +15,11 @@ _scratch = ScratchPool()
 
 def compiled_bilinear(pixels: np.ndarray, out: np.ndarray, halvings: int = 0) -> None:
     """`ops.resampling.bilinear`, to the same pixels. Both arrays may be windows of larger images."""
-    height, width, _ = pixels.shape
+    height, width, channels = pixels.shape
     if pixels.shape == out.shape:
         out[:] = pixels
         return
-    if min(height, width) >> halvings < 2 or not _has_packed_rows(out):
+    if channels != 3 or min(height, width) >> halvings < 2 or not _has_packed_rows(out):
         resampling.bilinear(pixels, out, halvings)
         return
     if not _has_packed_rows(pixels):
