@@ -77,5 +77,5 @@ gpu: $(if $(GPU_PYTHON),,.venv/dev)
 
 .venv-bench/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/$(SCRIPTS)/python $(INSTALL) "$(TORCH)" "opencv-python-headless<5" onnxruntime openvino nncf pycocotools --editable ".[serve,train]" psutil
+	.venv-bench/$(SCRIPTS)/python $(INSTALL) "$(TORCH)" "opencv-python-headless<5" matplotlib onnxruntime openvino nncf pycocotools --editable ".[serve,train]" psutil
 	touch $@

@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import peers
 from folder_peers import folder_pipeline, onnxruntime_networks, openvino_networks
+from matplotlib.figure import Figure
 from seeded import photo_batch, seeded_model
 from timing import side_by_side
 
 from yolov3 import Detector, Model, load_model, save_model
 from yolov3.backends.native import Engine
 from yolov3.media.images import find_images
-from yolov3.media.report import plot
 from yolov3.ops.candidates import Thresholds
 from yolov3.ops.size import Size
 
@@ -161,14 +161,15 @@ class Benchmark:
 
 def chart(times: dict[str, float], path: Path) -> None:
     names = sorted(times, key=times.__getitem__, reverse=True)
-    with plot(7, 2.3) as figure:
-        axes = figure.subplots()
-        bars = axes.barh(
-            names, [1000 / times[x] for x in names], color=["#2563eb" if x == OURS else "#aab2c0" for x in names]
-        )
-        axes.bar_label(bars, [f"{1000 / times[x]:.1f}  ({times[x]:.0f} ms)" for x in names], padding=4)
-        axes.set(title=f"YOLOv3-416, batch 1, {peers.THREADS} cores", xlabel="images a second", xmargin=0.2)
-        figure.savefig(path)
+    figure = Figure((7, 2.3), dpi=144, layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    bars = axes.barh(
+        names, [1000 / times[x] for x in names], color=["#2563eb" if x == OURS else "#aab2c0" for x in names]
+    )
+    axes.bar_label(bars, [f"{1000 / times[x]:.1f}  ({times[x]:.0f} ms)" for x in names], padding=4)
+    axes.set(title=f"YOLOv3-416, batch 1, {peers.THREADS} cores", xlabel="images a second", xmargin=0.2)
+    figure.savefig(path)
 
 
 def main() -> None:

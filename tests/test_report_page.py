@@ -5,7 +5,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from yolov3.media.report import Report, panels, plot
+from yolov3.media.charts import Chart
+from yolov3.media.report import Report
 
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PHONE = 375
@@ -16,9 +17,7 @@ def write_page(folder):
     rows = [["traffic light", "1,200"], ["cat", "-"], ["<i>dog", "-3.5"], ["y" * 90, "+90.0"]]
     report.table(["class", "change", *"abcdefghijkl"], [row + [1000] * 12 for row in rows], footer=["all"] + [0] * 13)
     report.images([(Image.new("RGB", (960, 640)), "z" * 90)])
-    with plot(8, 3) as figure:
-        panels(figure, 2)
-        report.plot(figure, "two panels", folder / "plot.png")
+    report.panels([Chart("a panel", "x", "y", [])] * 2, folder / "plot.png")
     report.save(folder / "report.html")
     return folder / "report.html"
 

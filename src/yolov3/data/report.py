@@ -1,5 +1,6 @@
 """What a dataset holds, in numbers and images."""
 
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,17 @@ import numpy as np
 from PIL import Image
 
 from yolov3.data.dataset import Dataset, Problem, Sample
+from yolov3.media.charts import PALETTE, Chart, Series
 from yolov3.media.drawing import contact_sheet, draw_detections, preview, save_image
-from yolov3.media.report import Report, panels, plot
+from yolov3.media.report import Report
 from yolov3.ops.boxes import centres, sizes
 from yolov3.utils.files import create_unused
 
 SHEET_IMAGES = 20
 PREVIEW_SIDE = 720
 MAX_POINTS = 10_000
+MAX_BARS = 40
+FEWEST_COUNTS = 4  # on an axis, so that its ticks are whole numbers
 SLIGHT = ("repaired", "note")
 
 
@@ -72,29 +76,33 @@ def _labelled_image(sample: Sample, names: Sequence[str]) -> Image.Image:
 
 def _plot_boxes(report: Report, samples: Sequence[Sample], path: Path) -> None:
     relative = np.concatenate([sample.labels.xyxy / np.array(sample.size * 2) for sample in samples])
-    with plot(11, 3.5) as figure:
-        shapes, places, crowding = panels(figure, 3)
-        _scatter(shapes, sizes(relative))
-        shapes.set(title="Box size, as a share of the image", xlabel="width", ylabel="height", xlim=(0, 1), ylim=(0, 1))
-        _scatter(places, centres(relative))
-        places.set(title="Box centres", xlabel="x", ylabel="y", xlim=(0, 1), ylim=(1, 0))
-        counts = [len(sample.labels.xyxy) for sample in samples]
-        crowding.hist(counts, bins=min(max(counts), 40), range=(0.5, max(counts) + 0.5))
-        crowding.set(title="Boxes in an image", xlabel="boxes", ylabel="images")
-        report.plot(figure, "Box sizes, centres and counts", path)
+    counts = [len(sample.labels.xyxy) for sample in samples]
+    step = math.ceil(max(counts) / MAX_BARS) or 1
+    images, edges = np.histogram(counts, np.arange(0.5, max(counts) + step + 0.5, step))
+    bars = Series(edges[:-1] + step / 2, images, kind="bars", size=0.9 * step)
+    panels = [
+        Chart("Box size, as a share of the image", "width", "height", [_scatter(sizes(relative))], (0, 1), (0, 1)),
+        Chart("Box centres", "x", "y", [_scatter(centres(relative))], (0, 1), (1, 0)),
+        Chart("Boxes in an image", "boxes", "images", [bars], (0, max(edges[-1], FEWEST_COUNTS))),
+    ]
+    report.panels(panels, path)
 
 
 def plot_anchors(box_sizes: np.ndarray, current: Any, fitted: Any, path: Path) -> None:
-    with plot(6, 5.5) as figure:
-        axes: Any = figure.subplots()
-        _scatter(axes, box_sizes)
-        axes.scatter(*zip(*current), s=70, marker="s", facecolors="none", edgecolors="black", label="current anchors")
-        axes.scatter(*zip(*fitted), s=70, marker="X", color="crimson", edgecolors="white", label="fitted anchors")
-        axes.set(title="Boxes and anchors, in input pixels", xlabel="width", ylabel="height")
-        axes.legend()
-        figure.savefig(path)
+    series = [
+        _scatter(box_sizes),
+        Series(*_columns(current), "current anchors", "black", "rings", 8),
+        Series(*_columns(fitted), "fitted anchors", "crimson", "dots", 6),
+    ]
+    Chart("Boxes and anchors, in input pixels", "width", "height", series).draw(860, 760).save(path)
 
 
-def _scatter(axes: Any, points: np.ndarray) -> None:
+def _scatter(points: np.ndarray) -> Series:
     shown = np.random.default_rng(0).permutation(points)[:MAX_POINTS]
-    axes.scatter(*shown.T, s=6, alpha=min(0.8, 12 / len(shown) ** 0.5), linewidths=0)
+    alpha = min(0.8, 12 / max(len(shown), 1) ** 0.5)
+    return Series(*_columns(shown), colour=f"{PALETTE[0]}{round(255 * alpha):02x}", kind="dots")
+
+
+def _columns(points: Any) -> tuple[np.ndarray, np.ndarray]:
+    x, y = np.reshape(points, (-1, 2)).T
+    return x, y

@@ -2,49 +2,18 @@
 
 import base64
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-import matplotlib
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
-from yolov3.media.drawing import Colour, font_for
+from yolov3.media import charts
+from yolov3.media.drawing import Colour
 
-DPI = 144
-CSS_PIXELS_PER_INCH = 96
 MAX_UNBROKEN_LETTERS = 22  # a table's cell with more may take several lines
-PLOT_STYLE = {
-    "text.parse_math": False,  # a class may be called "$5 or $10"
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "font.size": 9,
-}
-
-
-@contextmanager
-def plot(width: float, height: float, texts: Iterable[str] = ()) -> Iterator[Figure]:
-    """A figure, in inches, with fonts for `texts`. Save it before leaving the block."""
-    families = ["DejaVu Sans"]
-    for path in filter(None, {font_for(text) for text in texts}):
-        font_manager.fontManager.addfont(path)
-        families.append(font_manager.FontProperties(fname=path).get_name())
-    style: Any = {**PLOT_STYLE, "font.family": families}
-    with matplotlib.rc_context(style):
-        yield Figure((width, height), dpi=DPI, layout="constrained")
-
-
-def panels(figure: Figure, count: int) -> list[Axes]:
-    """Axes side by side, which a report stacks on a narrow screen. One of 3.7 inches fills a phone's width."""
-    return [part.subplots() for part in figure.subfigures(1, count, squeeze=False)[0]]
 
 
 class Report:
@@ -111,20 +80,20 @@ class Report:
             "</table></div>",
         ]
 
-    def plot(self, figure: Figure, description: str, also_to: Path) -> None:
-        figure.savefig(also_to)
-        if not figure.subfigs:
-            width = round(figure.get_figwidth() * CSS_PIXELS_PER_INCH)
-            tag = _image_tag(also_to.read_bytes(), "png", description, f' width="{width}"')
-            self._parts.append(f'<div class="scrolls">{tag}</div>')
-            return
-        self._parts.append('<div class="panels">')
-        with Image.open(also_to) as whole:
-            width = whole.width // len(figure.subfigs)
-            for number in range(len(figure.subfigs)):
-                panel = whole.crop((number * width, 0, (number + 1) * width, whole.height))
-                self._parts.append(_image_tag(_encoded(panel, "png"), "png", description))
-        self._parts.append("</div>")
+    def chart(self, image: Image.Image, description: str, also_to: Path) -> None:
+        """One that keeps its size, and scrolls on a narrow screen."""
+        image.save(also_to)
+        tag = _image_tag(
+            also_to.read_bytes(), "png", description, f' width="{round(image.width / charts.PIXEL_RATIO)}"'
+        )
+        self._parts.append(f'<div class="scrolls">{tag}</div>')
+
+    def panels(self, panels: Sequence[charts.Chart], also_to: Path) -> None:
+        """Charts side by side, which are stacked on a narrow screen."""
+        images = [panel.draw() for panel in panels]
+        charts.side_by_side(images).save(also_to)
+        tags = (_image_tag(_encoded(image, "png"), "png", panel.title) for image, panel in zip(images, panels))
+        self._parts.append(f'<div class="panels">{"".join(tags)}</div>')
 
     def images(self, captioned: Iterable[tuple[Image.Image, str]], side_by_side: bool = False) -> None:
         """A grid. With `side_by_side`, a few images share the whole width."""

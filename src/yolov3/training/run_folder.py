@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from yolov3.errors import Yolov3Error
+from yolov3.media.charts import PALETTE, Chart, Series, side_by_side
 from yolov3.options.declaration import members
 from yolov3.options.training import Settings
 from yolov3.utils.files import is_free, replacing
@@ -87,23 +89,24 @@ class RunFolder:
                 board.add_scalar(column, value, int(row["step"]))
 
     def write_curves(self, history: Sequence["Row"]) -> None:
-        from yolov3.media.report import plot
-
         panels = {"Training loss": "loss/", "Validation": "val/", "Learning rate": "lr"}
-        with plot(12, 3.6) as figure:
-            for axes, (title, prefix) in zip(figure.subplots(1, 3), panels.items()):
-                for column in _columns(history):
-                    if column.startswith(prefix):
-                        points = [(row["epoch"], row[column]) for row in history if column in row]
-                        axes.plot(*zip(*points), marker=".", label=column.rpartition("/")[2])
-                axes.set(title=title, xlabel="epoch", ylim=(0, None))
-                if axes.lines:
-                    axes.legend()
-            figure.savefig(self.path / "training.png")
+        charts = [Chart(title, "epoch", "", _curves(history, prefix)) for title, prefix in panels.items()]
+        side_by_side([chart.draw() for chart in charts]).save(self.path / "training.png")
 
     def _write_text(self, name: str, text: str) -> None:
         with replacing(self.path / name) as temporary:
             temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def _curves(history: Sequence["Row"], prefix: str) -> list[Series]:
+    """A line with a dot at each validation, for each column whose name starts with `prefix`."""
+    curves = []
+    columns = [column for column in _columns(history) if column.startswith(prefix)]
+    for column, colour in zip(columns, itertools.cycle(PALETTE)):
+        rows = [row for row in history if column in row]
+        line = Series([row["epoch"] for row in rows], [row[column] for row in rows], column.rpartition("/")[2], colour)
+        curves += [line, line._replace(label="", kind="dots", size=4)]
+    return curves
 
 
 def _columns(history: Sequence["Row"]) -> list[str]:
