@@ -15,7 +15,7 @@ from yolov3.detection.tracking.drawing import LINE_COLOUR
 from yolov3.detection.tracking.following import follow
 from yolov3.detection.tracking.motion import ACCELERATION_NOISE, FIRST_VELOCITY_VARIANCE, MEASUREMENT_VARIANCE, Motion
 from yolov3.detection.tracking.records import Crossing, Visit
-from yolov3.detection.tracking.tracker import Track
+from yolov3.detection.tracking.track import Track
 from yolov3.ops.size import Size
 from yolov3.options.video import parse_lines, parse_zones
 

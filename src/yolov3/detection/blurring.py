@@ -14,7 +14,8 @@ import numpy as np
 from yolov3.detection.detections import Detections
 from yolov3.detection.request import Request
 from yolov3.detection.tracking.following import assign_tracks, is_strong, rescaled
-from yolov3.detection.tracking.tracker import Track, Tracker
+from yolov3.detection.tracking.track import Track
+from yolov3.detection.tracking.tracker import Tracker
 from yolov3.media.hiding import hide
 from yolov3.ops.boxes import centres, sizes
 from yolov3.ops.nms import sparse_nms

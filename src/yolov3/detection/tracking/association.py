@@ -1,26 +1,36 @@
-"""Which box belongs to which track: ByteTrack's association (Zhang et al., 2022), with a last round by distance.
+"""Which box belongs to which track: ByteTrack's association (Zhang et al., 2022), and then three rounds by distance.
 
 1. Confirmed tracks take the strong boxes that they overlap.
 2. Those that are left take weak boxes, which is how a half-hidden object keeps its track.
 3. New tracks take what they overlap of the rest.
-4. A strong box that is still free goes to a free track nearby. Overlap alone loses objects that are small and fast.
+
+Overlap alone loses objects that are small and fast, so the strong boxes that are still free go to free tracks:
+
+4. Near where the track was expected.
+5. Near where it was just now, since its object may have stopped or turned back.
+6. Far from a track that has been seen once, and so has no speed yet. That is a guess, until a third box bears it out.
 
 Within a round, the pairs that fit best are matched first.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from yolov3.detection.tracking.motion import Motion
+from yolov3.detection.tracking.track import LOST_FRAMES, Track
 from yolov3.ops.boxes import area, centres, cxcywh_to_xyxy, intersection, iou, sizes, xyxy_to_cxcywh
 
 LEAST_IOU = 0.2
 LEAST_WEAK_IOU = 0.4
 OTHER_CLASS_FIT = 0.8  # detectors waver between classes, so another class only fits less well
-NEAREST_REACH = 1.25  # how far from its prediction round 4 looks, in the object's sizes
+NEAREST_REACH = 1.25  # how far rounds 4 and 5 look, in the object's sizes
 FARTHEST_REACH = 2.5
+GUESSING_REACH = 10
+LONG_LOST_SECONDS = 1.5  # after this, a box that is off the track's course is more likely a newcomer
 MAX_SCALE_RATIO = 2.5
+MAX_SIDE_RATIO = 1.5  # between a track and a distant box of a class that it has never had
 NESTED_SHARE = 0.8  # of the smaller box, which lies inside the larger
 NESTED_IOU = 0.2  # below this, the inner box is another, smaller object
 
@@ -29,57 +39,126 @@ class Boxes(NamedTuple):
     """One frame's detections, best first."""
 
     xyxy: np.ndarray
+    confidence: np.ndarray
     class_id: np.ndarray
     is_strong: np.ndarray  # it reached `conf`
 
 
-def associate(motion: Motion, class_id: np.ndarray, is_confirmed: np.ndarray, boxes: Boxes) -> dict[int, int]:
-    """The track of each box that has one. `motion`, `class_id` and `is_confirmed` have a row for each track."""
-    detected = xyxy_to_cxcywh(boxes.xyxy)
-    radius = FARTHEST_REACH * motion.cxcywh[:, 2:].max(1)
-    track, box = _pairs_within(motion.cxcywh[:, :2], radius, detected[:, :2])
-    predicted = motion.cxcywh[track]
-    is_strong = boxes.is_strong[box]
+class Association:
+    """The matches of one frame. Tracks and boxes are named by their rows, and `motion` has a row for each track."""
 
-    overlap = iou(cxcywh_to_xyxy(predicted), boxes.xyxy[box])
-    overlaps = overlap > np.where(is_strong, LEAST_IOU, LEAST_WEAK_IOU)
+    def __init__(self, tracks: Sequence[Track], motion: Motion, boxes: Boxes) -> None:
+        self._tracks = tracks
+        self._motion = motion
+        self._boxes = boxes
+        self._detected = xyxy_to_cxcywh(boxes.xyxy)
+        self._class_id = np.array([track.class_id for track in tracks], np.int64)
+        self._is_confirmed = np.array([track.id > 0 for track in tracks], bool)
+        self.track_of_box: dict[int, int] = {}
+        self.surprises: list[int] = []  # the tracks that were not where they were expected
+        self.guesses: list[int] = []
 
-    track_scale = _scale(predicted)
-    box_scale = _scale(detected)[box]
-    scale = np.maximum(track_scale, box_scale)
-    distance = np.hypot(*(detected[box, :2] - predicted[:, :2]).T) / scale
-    reach = np.minimum(np.maximum(3 * motion.uncertainty, NEAREST_REACH), FARTHEST_REACH)[track]
-    is_alike = MAX_SCALE_RATIO * np.minimum(track_scale, box_scale) > scale
-    is_near = is_strong & is_alike & (distance < reach)
+    def match_by_overlap(self) -> None:
+        predicted = self._motion.cxcywh
+        track, box = _pairs_within(predicted[:, :2], FARTHEST_REACH * predicted[:, 2:].max(1), self._detected[:, :2])
+        is_strong = self._boxes.is_strong[box]
+        overlap = iou(cxcywh_to_xyxy(predicted[track]), self._boxes.xyxy[box])
+        overlaps = overlap > np.where(is_strong, LEAST_IOU, LEAST_WEAK_IOU)
+        round_number = np.where(self._is_confirmed[track], np.where(is_strong, 1, 2), 3)
+        order = np.lexsort((-self._fit(track, box, overlap), round_number))
+        self._match(track, box, order[overlaps[order]])
 
-    round_number = np.where(overlaps, np.where(is_confirmed[track], np.where(is_strong, 1, 2), 3), 4)
-    fit = np.where(overlaps, overlap, 1 / (1 + distance))
-    fit[class_id[track] != boxes.class_id[box]] *= OTHER_CLASS_FIT
-    order = np.lexsort((-fit, round_number))
-    track_of_box: dict[int, int] = {}
-    _match(track_of_box, track, box, order[overlaps[order]])
+    def match_by_distance(self, unseen: np.ndarray) -> None:
+        """`unseen` has the seconds since each track's last box."""
+        if len(self.track_of_box) == len(self._tracks) or not len(free_boxes := self.free_boxes()):
+            return
+        motion = self._motion
+        expected = motion.cxcywh[:, :2]
+        is_guess = np.array([track.is_guess for track in self._tracks])
+        is_recent = np.array([track.misses <= LOST_FRAMES + 1 for track in self._tracks])
+        is_long_lost = ~is_recent & (unseen > LONG_LOST_SECONDS)
+        reach = np.clip(3 * motion.uncertainty, NEAREST_REACH, FARTHEST_REACH)
+        reach[is_guess | is_long_lost] = NEAREST_REACH
+        self.surprises += self._match_near(expected, reach, free_boxes)
 
-    is_tracked = np.zeros(len(detected), bool)
-    is_tracked[list(track_of_box)] = True
-    nearby = order[(is_near & ~is_tracked[box])[order]]
-    if len(nearby):
-        _match(track_of_box, track, box, nearby[~is_second_view(boxes.xyxy, box[nearby], is_tracked)])
-    return track_of_box
+        travel = motion.velocity * unseen[:, None]
+        reach = np.minimum(NEAREST_REACH * np.hypot(*travel.T) / _scale(motion.cxcywh), FARTHEST_REACH)
+        reach[~(is_recent & self._is_confirmed)] = 0
+        self.surprises += self._match_near(expected - travel, reach, free_boxes)
+
+        is_new = ~self._is_confirmed & [track.sightings == 1 for track in self._tracks]
+        self.guesses += self._match_near(expected, np.where(is_new, GUESSING_REACH, 0), free_boxes)
+
+    def free_boxes(self, with_second_views: bool = False) -> np.ndarray:
+        """The strong ones that have no track."""
+        is_tracked = np.zeros(len(self._detected), bool)
+        is_tracked[list(self.track_of_box)] = True
+        [free] = (self._boxes.is_strong & ~is_tracked).nonzero()
+        if with_second_views or not len(free):
+            return free
+        return free[~_is_second_view(self._boxes, free, is_tracked)]
+
+    def _match_near(self, points: np.ndarray, reach: np.ndarray, free_boxes: np.ndarray) -> list[int]:
+        """Each track looks around its point, as far as its reach. Returns those that have found a box."""
+        track_scale = _scale(self._motion.cxcywh)
+        radius = reach * track_scale * MAX_SCALE_RATIO
+        radius[list(self.track_of_box.values())] = 0
+        track, place = _pairs_within(points, radius, self._detected[free_boxes, :2])
+        if not len(track):
+            return []
+        box = free_boxes[place]
+        scale = np.maximum(track_scale[track], _scale(self._detected[box]))
+        distance = np.hypot(*(self._detected[box, :2] - points[track]).T) / scale
+        [near] = (distance < reach[track]).nonzero()
+        near = near[self._are_alike(track[near], box[near])]
+        fit = self._fit(track[near], box[near], 1 / (1 + distance[near]))
+        return self._match(track, box, near[np.argsort(-fit, kind="stable")])
+
+    def _are_alike(self, track: np.ndarray, box: np.ndarray) -> np.ndarray:
+        """A box of one of the track's classes may hold only part of the object. Any other must have its shape."""
+        own = self._motion.cxcywh[track]
+        detected = self._detected[box]
+        pairs = zip(track.tolist(), self._boxes.class_id[box].tolist())
+        has_class = np.array([class_id in self._tracks[row].votes for row, class_id in pairs], bool)
+        has_scale = _ratio(_scale(own), _scale(detected)) < MAX_SCALE_RATIO
+        has_shape = _ratio(own[:, 2:], detected[:, 2:]).max(1) < MAX_SIDE_RATIO
+        return has_shape | (has_class & has_scale)
+
+    def _fit(self, track: np.ndarray, box: np.ndarray, closeness: np.ndarray) -> np.ndarray:
+        return np.where(self._class_id[track] == self._boxes.class_id[box], closeness, OTHER_CLASS_FIT * closeness)
+
+    def _match(self, tracks: np.ndarray, boxes: np.ndarray, order: np.ndarray) -> list[int]:
+        """Add each of these pairs in turn, if its track and its box are both still free. Returns their tracks."""
+        taken = set(self.track_of_box.values())
+        matched = []
+        for track, box in zip(tracks[order].tolist(), boxes[order].tolist()):
+            if track not in taken and box not in self.track_of_box:
+                self.track_of_box[box] = track
+                taken.add(track)
+                matched.append(track)
+        return matched
 
 
-def is_second_view(xyxy: np.ndarray, rows: np.ndarray, is_tracked: np.ndarray) -> np.ndarray:
+def _is_second_view(boxes: Boxes, rows: np.ndarray, is_tracked: np.ndarray) -> np.ndarray:
     """Whether each of `rows` lies in or around a tracked or better box. NMS leaves such boxes of an object's parts."""
+    xyxy = boxes.xyxy
     place, other = _pairs_within(centres(xyxy[rows]), FARTHEST_REACH * sizes(xyxy[rows]).max(1), centres(xyxy))
     own_xyxy = xyxy[rows[place]]
     other_xyxy = xyxy[other]
     is_nested = intersection(own_xyxy, other_xyxy) > NESTED_SHARE * np.minimum(area(own_xyxy), area(other_xyxy))
-    is_same = is_nested & (iou(own_xyxy, other_xyxy) > NESTED_IOU) & (is_tracked[other] | (other < rows[place]))
+    comes_first = is_tracked[other] | (boxes.is_strong[other] & (other < rows[place]))
+    is_same = is_nested & (iou(own_xyxy, other_xyxy) > NESTED_IOU) & comes_first
     return np.bincount(place[is_same], minlength=len(rows)) > 0
 
 
 def _scale(cxcywh: np.ndarray) -> np.ndarray:
     """The side of a square of the same area."""
     return np.sqrt(cxcywh[:, 2] * cxcywh[:, 3])
+
+
+def _ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of the larger to the smaller."""
+    return np.maximum(first, second) / np.minimum(first, second)
 
 
 def _pairs_within(points: np.ndarray, radius: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,12 +172,3 @@ def _pairs_within(points: np.ndarray, radius: np.ndarray, others: np.ndarray) ->
     other = order[np.arange(len(point)) + (start - first_pair)[point]]
     is_near = abs(points[:, 1][point] - others[:, 1][other]) <= radius[point]
     return point[is_near], other[is_near]
-
-
-def _match(track_of_box: dict[int, int], tracks: np.ndarray, boxes: np.ndarray, order: np.ndarray) -> None:
-    """Add each of these pairs in turn, if its track and its box are both still free."""
-    taken = set(track_of_box.values())
-    for track, box in zip(tracks[order].tolist(), boxes[order].tolist()):
-        if track not in taken and box not in track_of_box:
-            track_of_box[box] = track
-            taken.add(track)

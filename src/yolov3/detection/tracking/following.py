@@ -12,7 +12,8 @@ from yolov3.detection.request import Request
 from yolov3.detection.tracking.association import Boxes
 from yolov3.detection.tracking.lines import LineCounter
 from yolov3.detection.tracking.records import Sighting, Tracking
-from yolov3.detection.tracking.tracker import Track, Tracker
+from yolov3.detection.tracking.track import Track
+from yolov3.detection.tracking.tracker import Tracker
 from yolov3.detection.tracking.zones import ZoneCounter
 from yolov3.ops.size import Size
 from yolov3.options.video import Shape, as_text
@@ -43,8 +44,8 @@ def rescaled(xyxy: np.ndarray, size: Size, new_size: Size) -> np.ndarray:
 
 
 def assign_tracks(tracker: Tracker, found: Detections, confs: np.ndarray) -> dict[int, Track]:
-    boxes = Boxes(rescaled(found.xyxy, found.size, tracker.size), found.class_id, is_strong(found, confs))
-    return tracker.update(boxes, found.confidence, found.seconds)
+    xyxy = rescaled(found.xyxy, found.size, tracker.size)
+    return tracker.update(Boxes(xyxy, found.confidence, found.class_id, is_strong(found, confs)), found.seconds)
 
 
 def follow(
@@ -67,7 +68,7 @@ def _confirmed(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Tra
     tracker = None
     waiting: deque[Tracked] = deque()
     for found in results:
-        tracker = tracker or Tracker(found.size, trusts_every_box=not found.clip)
+        tracker = tracker or Tracker(found.size)
         waiting.append((found, assign_tracks(tracker, found, confs)))
         is_live = found.clip and found.clip.is_live
         while waiting and (is_live or all(track.id or track.has_ended for track in waiting[0][1].values())):
@@ -105,10 +106,11 @@ class _Scene:
 
     def _count(self, found: Detections, tracks: list[Track], xyxy: np.ndarray) -> Tracking:
         sightings = {}
-        for track, (left, top, right, bottom) in zip(tracks, xyxy.tolist()):
-            centre = (left + right) / 2, (top + bottom) / 2
-            sightings[track.id] = Sighting(track.id, self._names[track.class_id], *centre, right - left, bottom - top)
-            self._trails[track] = (*self._trails.get(track, ())[1 - TRAIL_POINTS :], centre)
+        for track, box in zip(tracks, xyxy.tolist()):
+            if track not in self._trails:
+                self._begin(track)
+            sightings[track.id] = sighting = self._sighting(track, box)
+            self._trails[track] = (*self._trails[track][1 - TRAIL_POINTS :], (sighting.x, sighting.y))
         step = self._frame_duration(found.seconds)
         crossings = [new for line in self._lines for new in line.update(sightings, found.frame, found.seconds)]
         visits = [new for zone in self._zones for new in zone.update(sightings, found.frame, found.seconds, step)]
@@ -124,6 +126,17 @@ class _Scene:
             crossings=tuple(crossings),
             visits=tuple(visits),
         )
+
+    def _begin(self, track: Track) -> None:
+        """From a live source, a track arrives only once it is confirmed. It may have crossed a line by then."""
+        self._trails[track] = ()
+        for line in self._lines:
+            line.begin(self._sighting(track, track.first_xyxy))
+
+    def _sighting(self, track: Track, xyxy: list[float]) -> Sighting:
+        left, top, right, bottom = xyxy
+        centre = (left + right) / 2, (top + bottom) / 2
+        return Sighting(track.id, self._names[track.class_id], *centre, right - left, bottom - top)
 
     def _frame_duration(self, seconds: float) -> float:
         """The shorter of the last two gaps, since a single long one is a pause or a lost connection."""

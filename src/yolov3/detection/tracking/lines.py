@@ -7,6 +7,7 @@ just been, well away from the line. An object that hovers on the line therefore 
 import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from yolov3.detection.tracking.records import Crossing, Direction, LineCount, Sighting
 from yolov3.options.video import Shape
@@ -16,14 +17,22 @@ LATER_CLEARANCE = 0.5  # to cross again, the whole box must have left the line
 VOTING_SECONDS = 2  # for how long a crossing's class follows its track's
 
 
+class _Place(NamedTuple):
+    """Of a box, in the line's own axes."""
+
+    along: float  # 0 to 1 between the line's ends
+    across: float  # pixels to one side of the line or the other
+    extent: float  # the box's size in that direction
+
+
 @dataclass(slots=True)
 class _Passage:
     """One track's progress across the line."""
 
-    along: float  # its latest place: 0 to 1 between the line's ends
-    across: float  # and pixels to one side of the line or the other
-    is_beyond: bool  # the side on which it is counted to be, which lags behind `across`
-    clearance: float = 0  # the farthest that it has been on that side
+    place: _Place  # its latest
+    is_beyond: bool  # the side on which it is counted to be, which lags behind its place
+    farthest: float  # that it has been from the line on that side
+    extent: float  # its largest there, since a box that shrinks to a part of its object moves its centre too
     needed_clearance: float = FIRST_CLEARANCE
     passed_between_ends: bool = False  # at its latest change of side
 
@@ -41,6 +50,11 @@ class LineCounter:
         is_flat = abs(x2 - x1) >= abs(y2 - y1)
         self.count = LineCount(points, ("up", "down") if is_flat else ("left", "right"), Counter())
 
+    def begin(self, first: Sighting) -> None:
+        """Take a new track's first sighting."""
+        place = self._place(first)
+        self._passages[first.track_id] = _Passage(place, place.across > 0, abs(place.across), place.extent)
+
     def update(self, sightings: dict[int, Sighting], frame: int, seconds: float) -> list[Crossing]:
         """Take a frame's sightings, by track id. Returns the crossings that they make."""
         crossings = [
@@ -56,30 +70,34 @@ class LineCounter:
     def forget(self, track_id: int) -> None:
         self._passages.pop(track_id, None)
 
-    def _move(self, sighting: Sighting) -> Direction | None:
-        """The direction in which the track has crossed, if it has."""
+    def _place(self, sighting: Sighting) -> _Place:
         start_x, start_y = self._start
         normal_x, normal_y = self._normal
-        across = (sighting.x - start_x) * normal_x + (sighting.y - start_y) * normal_y
-        along = ((sighting.x - start_x) * normal_y - (sighting.y - start_y) * normal_x) / self._length
-        clearance = abs(across) / (abs(normal_x) * sighting.width + abs(normal_y) * sighting.height)
-        is_beyond = across > 0
-        passage = self._passages.get(sighting.track_id)
-        if passage is None:
-            self._passages[sighting.track_id] = _Passage(along, across, is_beyond, clearance)
-            return None
-        if is_beyond != (passage.across > 0):
-            share_of_step = passage.across / (passage.across - across)
-            passage.passed_between_ends = 0 <= passage.along + share_of_step * (along - passage.along) <= 1
-        passage.along = along
-        passage.across = across
+        return _Place(
+            along=((sighting.x - start_x) * normal_y - (sighting.y - start_y) * normal_x) / self._length,
+            across=(sighting.x - start_x) * normal_x + (sighting.y - start_y) * normal_y,
+            extent=abs(normal_x) * sighting.width + abs(normal_y) * sighting.height,
+        )
+
+    def _move(self, sighting: Sighting) -> Direction | None:
+        """The direction in which the track has crossed, if it has."""
+        passage = self._passages[sighting.track_id]
+        before = passage.place
+        passage.place = place = self._place(sighting)
+        passage.extent = max(passage.extent, place.extent)
+        is_beyond = place.across > 0
+        if is_beyond != (before.across > 0):
+            share_of_step = before.across / (before.across - place.across)
+            passage.passed_between_ends = 0 <= before.along + share_of_step * (place.along - before.along) <= 1
+        farthest = max(passage.farthest, abs(place.across))
         if is_beyond == passage.is_beyond:
-            passage.clearance = max(passage.clearance, clearance)
+            passage.farthest = farthest
             return None
-        if max(passage.clearance, clearance) < passage.needed_clearance:
+        if farthest < passage.needed_clearance * passage.extent:
             return None
         passage.is_beyond = is_beyond
-        passage.clearance = clearance
+        passage.farthest = abs(place.across)
+        passage.extent = max(before.extent, place.extent)
         passage.needed_clearance = LATER_CLEARANCE
         return self._direction(is_beyond) if passage.passed_between_ends else None
 

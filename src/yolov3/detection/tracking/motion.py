@@ -39,6 +39,11 @@ class Motion:
         self.covariance = transition @ self.covariance @ transition.T + noise
         self._shrinking_gain = 1 - math.exp(-elapsed / SHRINKING_SECONDS)
 
+    def doubt_velocity(self, rows: list[int], unseen: np.ndarray) -> None:
+        """These tracks may have taken any new course since they were last seen, so many seconds ago."""
+        effect = np.stack([unseen, np.ones_like(unseen)], 1)  # of a change of velocity, on position and velocity
+        self.covariance[rows] += FIRST_VELOCITY_VARIANCE * effect[:, :, None] * effect[:, None, :]
+
     def correct(self, rows: np.ndarray, cxcywh: np.ndarray) -> None:
         """These tracks were seen at these boxes."""
         covariance = self.covariance[rows]
