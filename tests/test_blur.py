@@ -8,7 +8,7 @@ from scenes import CONFS, Mover, clip_of, result
 from support import BLUE, RED, WHITE, box_of, noise, save, squares
 from videos import make_video, read_video
 
-from yolov3.detection import blurring
+from yolov3.detection import blurring, narrowing
 from yolov3.media.hiding import hide
 from yolov3.ops.size import Size
 
@@ -75,7 +75,7 @@ def test_a_result_does_not_keep_the_encoded_original(detector):
 
 
 def test_a_picture_with_too_many_boxes_is_hidden_whole(detector, monkeypatch):
-    monkeypatch.setattr(blurring, "MAX_BOXES", 1)
+    monkeypatch.setattr(narrowing, "MAX_BOXES", 1)
     found = detector(marked((1, 1, RED), (5, 2, RED), dim=[(7, 0)]), blur=True, max_det=1)
     assert not any(shows_stripes(found.rgb(), *cell) for cell in [(1, 1), (5, 2), (7, 0)])
 
@@ -95,6 +95,15 @@ def test_a_video_is_blurred_before_between_and_after_detections(cli, tmp_path, m
             assert not shows_stripes(frame, columns[row["frame"]], 1)
     crops = list(tmp_path.glob("out/crops/red/a/*"))
     assert crops and not any(shows_stripes(np.asarray(Image.open(crop))) for crop in crops)
+
+
+def test_tracked_images_are_blurred_as_a_video_is(detector):
+    faint = (140, 0, 0)
+    frames = [marked((1, 1, RED))] * 3 + [marked((1, 1, faint)), marked((1, 1, (0, 0, 0))), marked((1, 1, RED))]
+    conf = detector(frames[3], conf=0).confidence[0] * 1.1
+    results = list(detector.stream(frames, conf=conf, track=True, blur=True, classes="red"))
+    assert [len(found) for found in results] == [1, 1, 1, 1, 0, 1]
+    assert not any(shows_stripes(found.rgb(), 1, 1) for found in results)
 
 
 def covered(mover, is_seen, rate=10):

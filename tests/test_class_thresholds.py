@@ -84,7 +84,33 @@ def test_what_is_given_lies_over_the_servers_and_the_models_thresholds(cli, tmp_
 
     client = TestClient(make_app(Detector(path), {"conf": "red=0.1"}))
     assert names(client.post("/detect?conf=blue=0.9", content=image.read_bytes()).json()) == {"red"}
-    assert "more than once" in cli("detect", image, "--conf", "0.3", "--conf", "red=0.4").err
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (["0.9", "0.1"], {"red", "blue"}),
+        (["0.9", "red=0.1"], {"red"}),
+        (["red=0.1", "0.9"], {"red"}),
+        (["red=0.1,blue=0.9", "RED=0.9", "blue=0.1"], {"blue"}),
+    ],
+)
+def test_repeated_flags_join_and_the_last_of_a_kind_wins(cli, tmp_path, model_file, values, labels):
+    flags = [f"--conf={value}" for value in values]
+    row = json.loads(cli("detect", save(FAINT, tmp_path / "a.png"), "-m", model_file, "--json", *flags).out)
+    assert {box["name"] for box in row["detections"]} == labels
+
+
+def test_the_server_reports_class_thresholds_that_are_all_alike(detector):
+    alike = dict.fromkeys(detector.names, 0.6)
+    assert TestClient(make_app(detector, {"conf": alike})).get("/model").json()["class_conf"] == alike
+
+
+@pytest.mark.parametrize("blur", [False, True])
+def test_a_weak_label_neither_hides_a_strong_one_from_the_tracker_nor_outvotes_it(detector, blur):
+    frames = [squares((5, 2, (255, 0, 210)))] * 4 + [squares((5, 2, RED))] * 8
+    results = detector.stream(frames, conf="red=1", track=True, blur=blur)
+    assert [(found.labels, found.track_id.tolist()) for found in results] == [(["blue"], [1])] * 12
 
 
 def test_a_model_remembers_to_detect_in_tiles(cli, tmp_path):

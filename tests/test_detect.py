@@ -11,7 +11,8 @@ from support import BLUE, RED, WHITE, box_of, noise, save, square_dataset, squar
 
 from yolov3 import Detector, Yolov3Error, save_model
 from yolov3.detection.outputs import write_results
-from yolov3.media.drawing import Mark, class_colour, draw_marks, legible
+from yolov3.media.colours import class_colour
+from yolov3.media.drawing import Mark, draw_marks, legible
 
 
 @pytest.mark.parametrize("backend", ["native", "torch", "onnx"])

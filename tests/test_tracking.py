@@ -79,6 +79,44 @@ def test_a_small_object_that_never_overlaps_itself_is_one_track():
     assert [found.track_id.tolist() for found in results] == [[1]] * 25
 
 
+@pytest.mark.parametrize(
+    ("rate", "speed", "size"), [(1, 300, (80, 50)), (25, 1500, (12, 12))], ids=["a frame a second", "tiny and fast"]
+)
+def test_objects_that_move_many_times_their_size_are_counted(rate, speed, size):
+    movers = [driver(0, 100, speed, size=size), driver(0.3, 600, -speed, size=size)]
+    results = tracked(detect(movers, times(1500 / speed + 1, rate), **PERFECT))
+    assert sorted(crossings(results)) == [("car", "left"), ("car", "right")]
+    assert results[-1].tracking.tracks == {"car": 2}
+
+
+def test_two_distant_flickers_are_no_track():
+    clip = clip_of(1)
+    frames = [[(400, 300, 480, 350, 0.9, 0)], [(800, 300, 880, 350, 0.9, 0)], [], []]
+    for count in (2, 4):
+        results = tracked(result(boxes, number, number, clip) for number, boxes in enumerate(frames[:count]))
+        assert not results[-1].tracking.tracks
+
+
+@pytest.mark.parametrize(("rate", "size"), [(25, (20, 20)), (10, (60, 40))])
+def test_an_object_that_turns_back_keeps_its_id(rate, size):
+    ball = Mover([(turn, 640 + 250 * (-1) ** turn, 300) for turn in range(4)], size=size)
+    results = tracked(detect([ball], times(3, rate), **PERFECT))
+    assert results[-1].tracking.tracks == {"car": 1} and len(crossings(results)) == 3
+
+
+def test_a_walker_who_is_hidden_for_four_seconds_is_counted():
+    walker = Mover([(0, 400, 300), (10, 900, 300)], size=(30, 80), class_id=2)
+    assert crossings(tracked(detect([walker], times(10, 5), pillar=(540, 740)))) == [("person", "right")]
+
+
+def test_after_a_lost_connection_only_what_has_stayed_keeps_its_id():
+    parked = Mover([(0, 300, 300), (32, 300, 300)])
+    gone = Mover([(0, 600, 300), (3, 600, 300)])
+    newcomer = Mover([(20, 690, 300), (32, 690, 300)])
+    results = tracked(detect([parked, gone, newcomer], np.concatenate([times(1), 30 + times(1)]), blinks=0))
+    assert crossings(results) == [] and results[-1].tracking.tracks.total() == 3
+
+
 def test_the_filter_is_a_kalman_filter():
     """Against the textbook's matrices, on one axis."""
     rng = np.random.default_rng(0)
@@ -135,6 +173,21 @@ def test_a_missed_object_does_not_jump_to_a_second_box_of_its_neighbour():
     left, right = (580, 100, 630, 220, 0.9, 2), (650, 100, 700, 220, 0.9, 2)
     frames = [[left, right]] * 5 + [[left, (580, 100, 620, 160, 0.3, 2)]] + [[left, right]] * 5
     assert crossings(scripted(frames)) == []
+
+
+def test_a_lost_track_does_not_pass_to_something_of_another_class_and_shape():
+    person, car = (590, 255, 630, 345, 0.9, 2), (630, 275, 710, 325, 0.9, 0)
+    assert crossings(scripted([[person]] * 5 + [[]] * 5 + [[car]] * 5)) == []
+
+
+def test_a_box_that_flickers_to_part_of_its_object_does_not_cross_again_and_again():
+    whole, part = (606, 200, 686, 400, 0.9, 2), (606, 200, 632, 400, 0.9, 2)
+    assert len(crossings(scripted([[whole], [whole], [part], [part]] * 5))) <= 1
+
+
+def test_a_live_track_counts_a_crossing_that_it_made_before_it_was_confirmed():
+    frames = [[(580 + 30 * n, 100, 680 + 30 * n, 200, 0.9, 0)] for n in range(5)]
+    assert crossings(scripted(frames, is_live=True)) == [("car", "right")]
 
 
 def test_a_crossing_takes_the_class_that_wins_the_vote_soon_after():

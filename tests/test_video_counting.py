@@ -10,7 +10,7 @@ from videos import make_video, read_video
 
 from yolov3 import Detector, bundled
 from yolov3.detection.tracking.drawing import LINE_COLOUR
-from yolov3.media.drawing import track_colour
+from yolov3.media.colours import track_colour
 from yolov3.media.images import read_image
 
 # A red square goes right and a blue one left, each a cell in two frames.
@@ -90,6 +90,14 @@ def test_images_are_tracked_as_frames(cli, tmp_path, model_file, detector):
     assert "left 1 blue; right 1 red" in result.out and "frames of one video" in result.err
     assert len(table(tmp_path / "out/crossings.csv")) == 2
     assert [sorted(found.track_id) for found in detector.stream(iter(FRAMES), track=True)] == [[1, 2]] * 16
+
+
+def test_numbered_images_are_tracked_in_the_order_of_their_numbers(cli, tmp_path, model_file, detector):
+    paths = [save(frame, tmp_path / f"frames/frame{number}.png") for number, frame in enumerate(FRAMES)]
+    assert [found.source for found in detector.stream(tmp_path / "frames", track=True)] == list(map(str, paths))
+    result = cli("detect", *sorted(paths), "-m", model_file, "--track", "--every", 2, "--json")
+    rows = [(row["source"], row["frame"]) for row in map(json.loads, result.out.splitlines())]
+    assert rows == [(str(paths[number]), number) for number in range(0, 16, 2)]
 
 
 def test_two_people_who_walk_towards_each_other_are_two_tracks():

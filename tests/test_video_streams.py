@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ from videos import (
 
 from yolov3.errors import VideoError
 from yolov3.media.video import Address, opening
-from yolov3.media.video.live import Feed
+from yolov3.media.video.live import Feed, Pace
 from yolov3.media.video.reading import Video
 from yolov3.media.video.writing import VideoWriter
 
@@ -188,6 +189,24 @@ def test_redirects_are_followed_and_checked(tmp_path, sites):
                 assert len(list(Video(Address(f"{first}/redirect?{good}/{name}")))) == 30
                 with pytest.raises(VideoError, match="cannot open"):
                     Video(Address(f"{first}/redirect?{bad}/{name}"))
+
+
+def test_live_hls_plays_at_its_own_speed_although_it_arrives_in_bursts(tmp_path):
+    make_video(tmp_path / "a.ts", FRAMES[:8], rate=10)
+    write(tmp_path / "list.m3u8", playlist("a.ts", "a.ts", "a.ts").replace("#EXT-X-ENDLIST", ""))
+    with web_server(tmp_path) as site:
+        video = Video(Address(f"{site}/list.m3u8"))
+        assert video.is_live
+        start = time.monotonic()
+        with closing(Feed(video, 0).frames()) as frames:
+            next(frame for frame in frames if frame.number >= 5)
+            assert time.monotonic() - start > 0.45
+
+
+def test_a_paced_stream_waits_for_no_jump_in_its_clock():
+    pace = Pace()
+    stamps_and_arrivals = [(50, 0), (50.5, 0), (51, 1.25), (51.5, 1.25), (900, 2), (900.5, 2), (None, 3), (901, 9)]
+    assert [pace.delay(*pair) for pair in stamps_and_arrivals] == [0, 0.5, 0, 0.25, 0, 0.5, 0, 0]
 
 
 def test_hls_goes_on_after_a_missing_segment_and_says_so(cli, tmp_path, model_file):

@@ -14,7 +14,7 @@ from yolov3.errors import ImageError
 from yolov3.options.confidence import as_text
 from yolov3.options.declaration import only
 from yolov3.options.detection import LoadOptions, Reconnect
-from yolov3.options.video import DetectCommandOptions, StreamOptions
+from yolov3.options.video import DetectCommandOptions, StreamOptions, is_tracked
 from yolov3.utils.files import new_run_folder
 from yolov3.utils.signals import terminating_like_ctrl_c
 
@@ -48,6 +48,7 @@ def detect(
     from yolov3.detection.detector import Detector
     from yolov3.detection.outputs import Output, picture, write_results
     from yolov3.detection.request import resolved_conf
+    from yolov3.detection.sources import in_frame_order
 
     failures: list[ImageError] = []
 
@@ -55,13 +56,15 @@ def detect(
         failures.append(error)
         log.warning("skipped: %s", error)
 
+    tracks = is_tracked(given)
     inputs = _find_inputs(sources, out, skip)
+    if tracks:
+        inputs = in_frame_order(inputs)
     detector = Detector(model, **only(LoadOptions, given))
     call_options = only(StreamOptions, given)
     has_lines = bool(given.get("line"))
     has_zones = bool(given.get("zone"))
-    is_tracked = given.get("track") or has_lines or has_zones
-    draws_boxes = is_tracked or not given.get("blur")  # a blurred picture is meant to be passed on as it is
+    draws_boxes = tracks or not given.get("blur")  # a blurred picture is meant to be passed on as it is
     is_wanted: dict[Output, bool] = {
         "images": images and bool(out or not as_json),
         "crops": crop,
@@ -85,7 +88,7 @@ def detect(
         if wanted:
             out = out or new_run_folder("detect")
             out.mkdir(parents=True, exist_ok=True)
-            written = write_results(results, out, wanted, inputs, detector.names, skip, is_tracked, draws_boxes)
+            written = write_results(results, out, wanted, inputs, detector.names, skip, tracks, draws_boxes)
             results = stack.enter_context(closing(written))
         try:
             for found in tally.follow(results, len(inputs)):

@@ -12,11 +12,7 @@ from typer.core import TyperCommand
 from yolov3.errors import Yolov3Error
 from yolov3.options.declaration import Option, alternatives, option_of, spelled_out, validate
 
-GIVEN_ONCE = {
-    "model": "give one",
-    "classes": "put commas between the names",
-    "conf": "put commas between the thresholds, as in --conf 0.3,person=0.4",
-}
+GIVEN_ONCE = {"model": "give one", "classes": "put commas between the names"}
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,16 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from yolov3.detection.detections import Detections
-from yolov3.detection.request import Request
-from yolov3.detection.tracking.following import assign_tracks, is_strong, rescaled
+from yolov3.detection.tracking.following import assign_tracks, rescaled
 from yolov3.detection.tracking.track import Track
 from yolov3.detection.tracking.tracker import Tracker
 from yolov3.media.hiding import hide
 from yolov3.ops.boxes import centres, sizes
-from yolov3.ops.nms import sparse_nms
 from yolov3.ops.size import Size
 
-MAX_BOXES = 10_000  # an image with more is hidden whole
 HOLD_SECONDS = 2  # after an object was last detected
 LEAD_SECONDS = 1.5  # before it is first detected; frames wait for so long
 LEAST_FRAMES = 2  # of either, where frames are far apart
@@ -30,25 +27,13 @@ VELOCITY_SECONDS = 0.5  # of sightings that are kept, to tell how the object mov
 DRIFT = 0.25  # how far an unseen object may stray from its course, in its sizes a second
 
 
-def uncapped(request: Request) -> Request:
-    """The request to detect with. A box that `max_det` or `agnostic` leaves out must be hidden all the same."""
-    thresholds = request.thresholds._replace(max_det=max(MAX_BOXES, request.thresholds.max_det), agnostic=False)
-    return request._replace(thresholds=thresholds, max_det_of_tiles=None, keep_pixels=True)
+def blur_image(found: Detections) -> Detections:
+    return _hidden(found, _whole_image(found) if found.is_capped else found.xyxy)
 
 
-def capped(found: Detections, request: Request) -> Detections:
-    """Of the result for `uncapped(request)`, the boxes that `request` asks for."""
-    thresholds = request.thresholds
-    [rows] = is_strong(found, thresholds.confs(len(found.names))).nonzero()
-    if thresholds.agnostic:
-        rows = rows[np.sort(np.unique(found.xyxy[rows], axis=0, return_index=True)[1])]  # each box's best label
-        rows = rows[sparse_nms(found.xyxy[rows], np.zeros_like(rows), thresholds.iou, thresholds.diou_beta)]
-    kept = rows[: request.max_det_of_tiles if request.tile else thresholds.max_det]
-    return replace(found[kept], is_capped=found.is_capped or len(kept) < len(rows))
-
-
-def blur_image(found: Detections, confs: np.ndarray) -> Detections:
-    return _hidden(found, found.xyxy[is_strong(found, confs)])
+def blur_tracked(found: Detections) -> Detections:
+    """A track may go on with a weak box that `blur_video` has passed over."""
+    return _hidden(found, found.xyxy)
 
 
 def blur_video(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Detections]:
@@ -68,8 +53,13 @@ def blur_video(results: Iterable[Detections], confs: np.ndarray) -> Iterator[Det
         yield courses.hide_in(*waiting.popleft())
 
 
+def _whole_image(found: Detections) -> np.ndarray:
+    """What is hidden where there are too many boxes to list."""
+    return np.array([[0, 0, *found.size]])
+
+
 def _hidden(found: Detections, xyxy: np.ndarray) -> Detections:
-    pixels = hide(found.rgb(), np.array([[0, 0, *found.size]]) if found.is_capped else xyxy)
+    pixels = hide(found.rgb(), xyxy)
     is_path = isinstance(found.image, str | os.PathLike)
     return replace(found, pixels=pixels, image=found.image if is_path else pixels)
 
@@ -94,7 +84,8 @@ class _Courses:
                 del self._courses[track]
             else:
                 regions.append(region)
-        return _hidden(found, rescaled(np.reshape(regions, (-1, 4)), self._tracker.size, found.size))
+        xyxy = rescaled(np.reshape(regions, (-1, 4)), self._tracker.size, found.size)
+        return _hidden(found, _whole_image(found) if found.is_capped else xyxy)
 
 
 class _Seen(NamedTuple):

@@ -16,7 +16,7 @@ from yolov3.backends import make_backend
 from yolov3.detection.detections import Detections
 from yolov3.detection.pipeline import OnError, Pipeline, raise_error
 from yolov3.detection.request import make_request
-from yolov3.detection.sources import Source, each_input, expand, is_single, is_video
+from yolov3.detection.sources import Source, each_input, expand, in_frame_order, is_single, is_video
 from yolov3.detection.streams import Streams
 from yolov3.errors import ImageError, Yolov3Error
 from yolov3.formats import ModelLike, load_model
@@ -119,7 +119,10 @@ class Detector:
     def _stream(self, source: Any, streams: Streams, on_error: OnError | None) -> Generator[Detections, None, None]:
         skip = on_error or log.warning
         on_video_error = raise_error if on_error is None and is_single(source) else skip
-        for are_videos, inputs in itertools.groupby(self._inputs(source, skip), is_video):
+        all_inputs: Iterable[Any] = self._inputs(source, skip)
+        if streams.tracks and isinstance(source, str | os.PathLike):  # a list is in the order that its maker wants
+            all_inputs = in_frame_order(all_inputs)
+        for are_videos, inputs in itertools.groupby(all_inputs, is_video):
             if are_videos:
                 yield from self._noting_caps(streams.videos(inputs, on_video_error))
             else:

@@ -2,6 +2,7 @@
 
 import glob
 import io
+import itertools
 import os
 import re
 from collections import Counter
@@ -80,6 +81,19 @@ def each_input(source: Any, on_error: OnError, with_videos: bool = True) -> Iter
                 yield from each_input(snapshot(item) if is_borrowed else item, on_error, with_videos)
             except ImageError as error:
                 on_error(error)
+
+
+def in_frame_order(sources: Iterable[Path | Address]) -> list[Path | Address]:
+    """Each run of images is sorted with its numbers by value, so that frame2.jpg comes before frame10.jpg."""
+
+    def words_and_numbers(image: Path | Address) -> list[str | int]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(image))]
+
+    ordered: list[Path | Address] = []
+    for are_videos, run in itertools.groupby(sources, is_video):
+        members = list(run)
+        ordered += members if are_videos else sorted(members, key=words_and_numbers)
+    return ordered
 
 
 def told_apart(sources: Iterable[Path | Address]) -> Iterator[Path | Address]:

@@ -14,16 +14,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from yolov3.detection.blurring import blur_image, blur_video, capped, uncapped
+from yolov3.detection.blurring import blur_image, blur_tracked, blur_video
 from yolov3.detection.detections import Detections
+from yolov3.detection.narrowing import narrowed, uncapped, weakened
 from yolov3.detection.pipeline import OnError, Pipeline
 from yolov3.detection.request import Request
 from yolov3.detection.sources import told_apart
-from yolov3.detection.tracking.following import IMAGE_SECONDS, follow, weakened
+from yolov3.detection.tracking.following import IMAGE_SECONDS, follow
 from yolov3.errors import VideoError, Yolov3Error
 from yolov3.media.video import Address
 from yolov3.options.declaration import select
-from yolov3.options.video import StreamOptions, parse_lines, parse_zones
+from yolov3.options.video import StreamOptions, is_tracked, parse_lines, parse_zones
 from yolov3.utils.interleaving import interleave
 from yolov3.utils.parallel import Shielded
 
@@ -48,25 +49,26 @@ class Streams:
         self._blurs = options["blur"]
         self._lines = parse_lines(options["line"] or ())
         self._zones = parse_zones(options["zone"] or ())
-        self._tracks = options["track"] or bool(self._lines or self._zones)
+        self.tracks = is_tracked(given)
         self._confs = request.thresholds.confs(classes)
-        if self._tracks:
-            request = weakened(request._replace(thresholds=request.thresholds._replace(agnostic=True)))
-        self._request = request  # what the tracker, or else the caller, gets
-        self._image_request = uncapped(request) if self._blurs else request
+        if self.tracks:
+            request = request._replace(thresholds=request.thresholds._replace(agnostic=True))
+        self._request = weakened(request) if self.tracks else request  # what the tracker, or else the caller, gets
+        # The network's own NMS goes by score alone, and so would let a weak box of one class suppress a strong one.
+        self._narrows = self._blurs or (self.tracks and request.thresholds.class_conf is not None)
+        wide = uncapped(request)._replace(keep_pixels=request.keep_pixels or self._blurs)
+        self._image_request = wide if self._narrows else self._request
+        self._frame_request = weakened(wide) if self._narrows else self._request
 
     def image(self, image: Any) -> Detections:
         return self._finish_image(self._pipeline.detect(image, self._image_request))
 
     def images(self, images: Iterable[Any], on_error: OnError) -> Results:
+        if self.tracks:
+            yield from self._as_frames(images, on_error)
+            return
         with closing(self._pipeline.map(images, self._image_request, on_error)) as detected:
-            results = map(self._finish_image, detected)
-            if not self._tracks:
-                yield from results
-                return
-            log.warning("The images are tracked as the frames of one video, at %g a second.", 1 / IMAGE_SECONDS)
-            frames = (replace(found, frame=n, seconds=n * IMAGE_SECONDS) for n, found in enumerate(results))
-            yield from follow(frames, self._confs, self._lines, self._zones)
+            yield from map(self._finish_image, detected)
 
     def videos(self, sources: Iterable[Path | Address], on_error: OnError) -> Results:
         """Files come one after another. Live sources may never end, so they come last, and all together."""
@@ -89,7 +91,15 @@ class Streams:
         yield from self._together(live, on_error)
 
     def _finish_image(self, found: Detections) -> Detections:
-        return capped(blur_image(found, self._confs), self._request) if self._blurs else found
+        return narrowed(blur_image(found), self._request, self._confs) if self._blurs else found
+
+    def _as_frames(self, images: Iterable[Any], on_error: OnError) -> Results:
+        log.warning("The images are tracked as the frames of one video, at %g a second.", 1 / IMAGE_SECONDS)
+        chosen = (image for number, image in enumerate(images) if number % self._every == 0)
+        with closing(self._pipeline.map(chosen, self._frame_request, on_error)) as detected:
+            numbered = zip(itertools.count(step=self._every), detected)
+            frames = (replace(found, frame=number, seconds=number * IMAGE_SECONDS) for number, found in numbered)
+            yield from self._through_stages(frames)
 
     def _together(self, sources: list["Video | Address"], on_error: OnError) -> Results:
         stop = threading.Event()
@@ -125,17 +135,18 @@ class Streams:
         from yolov3.media.video.reading import Video
 
         video = Video(source) if isinstance(source, Address) else source
-        request = self._request
-        if self._blurs:
-            request = uncapped(request if self._tracks else weakened(request))
         if not video.is_live:
-            yield from self._pipeline.map(video.frames(self._every), request)
+            yield from self._pipeline.map(video.frames(self._every), self._frame_request)
             return
         with closing(Feed(video, self._reconnect, stop).frames(self._every)) as frames:
             for frame in frames:  # working ahead would only make each frame older
-                yield self._pipeline.detect(frame, request)
+                yield self._pipeline.detect(frame, self._frame_request)
 
     def _through_stages(self, results: Iterator[Detections]) -> Iterator[Detections]:
         if self._blurs:
-            results = map(capped, blur_video(results, self._confs), itertools.repeat(self._request))
-        return follow(results, self._confs, self._lines, self._zones) if self._tracks else results
+            results = blur_video(results, self._confs)
+        if self._narrows:
+            results = (narrowed(found, self._request, self._confs) for found in results)
+        if self.tracks:
+            results = follow(results, self._confs, self._lines, self._zones)
+        return map(blur_tracked, results) if self._blurs and self.tracks else results

@@ -14,8 +14,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFont
 from yolov3.errors import Yolov3Error
 from yolov3.media.colours import Colour as Colour
 from yolov3.media.colours import class_colour as class_colour
-from yolov3.media.colours import class_colours, is_light, parse_colours
-from yolov3.media.colours import track_colour as track_colour
+from yolov3.media.colours import class_colours, is_light, parse_colours, track_colour
 from yolov3.media.images import read_image
 from yolov3.media.label_layout import LabelLayout, Rectangle
 from yolov3.ops.size import Size
@@ -107,19 +106,14 @@ def _draw_labels(image: Image.Image, marks: Sequence[Mark], boxes: list[Rectangl
     for mark, box in labelled[:most]:
         for text in filter(None, (mark.text, mark.short)):
             if corner := layout.place(box, _tag_width(text, font_size), may_cover=mark.is_essential):
-                image.paste(_tag(text, mark.colour, font_size), corner)
+                image.paste(tag_image(text, mark.colour, font_size), corner)
                 break
 
 
-class Tag:
-    """A label on its box's colour."""
-
-    def __init__(self, mark: Mark, font_size: int) -> None:
-        self._image = _tag(mark.text, mark.colour, font_size)
-        self.size = Size(*self._image.size)
-
-    def draw(self, image: Image.Image, corner: tuple[int, int]) -> None:
-        image.paste(self._image, corner)
+def tag_image(text: str, colour: Colour, font_size: int) -> Image.Image:
+    """A label on its box's colour. It may be shared, so it must not be drawn on."""
+    render = _cached_tag if font_size <= LARGEST_CACHED_FONT else _rendered_tag
+    return render(text, colour, font_size)
 
 
 def with_heatmap(pixels: np.ndarray, heatmap: np.ndarray) -> np.ndarray:
@@ -187,11 +181,6 @@ def font_for(text: str) -> str | None:
 def _pixels(xyxy: Sequence[float]) -> Rectangle:
     left, top, right, bottom = map(round, xyxy)
     return left, top, max(right, left + 1), max(bottom, top + 1)
-
-
-def _tag(text: str, colour: Colour, font_size: int) -> Image.Image:
-    render = _cached_tag if font_size <= LARGEST_CACHED_FONT else _rendered_tag
-    return render(text, colour, font_size)
 
 
 def _rendered_tag(text: str, colour: Colour, font_size: int) -> Image.Image:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 from yolov3.errors import Yolov3Error
@@ -16,7 +17,9 @@ Confidence = float | dict[str, float]  # keyed by a class's name or number, or b
 
 
 def parse_conf(value: object) -> Confidence:
-    """From 0.3, "0.3,person=0.4" or {"*": 0.3, "person": 0.4}."""
+    """From 0.3, "0.3,person=0.4" or {"*": 0.3, "person": 0.4}, or from the texts of a repeated flag."""
+    if isinstance(value, list) and value and all(isinstance(text, str) for text in value):
+        return parse_conf(reduce(_overlaid, map(conf_entries, value)))
     if isinstance(value, str) and len(value) <= MAX_LETTERS:
         pairs = [item.rpartition("=")[::2] for item in re.split("[,，]", value) if item.strip()]
     elif isinstance(value, Mapping):
@@ -32,10 +35,10 @@ def parse_conf(value: object) -> Confidence:
 
 
 def layered(base: ConfLike, given: ConfLike | None) -> Confidence:
-    """`given`, and `base` for the classes that it leaves out. Of two entries for one class, the later holds."""
+    """`given`, and `base` for the classes that it leaves out."""
     own = {} if given is None else conf_entries(given)
     inherited = {} if OTHER_CLASSES in own else conf_entries(base)
-    return parse_conf({name: number for name, number in inherited.items() if name not in own} | own)
+    return parse_conf(_overlaid(inherited, own))
 
 
 def as_text(conf: ConfLike) -> str:
@@ -47,6 +50,11 @@ def as_text(conf: ConfLike) -> str:
 def conf_entries(conf: ConfLike) -> dict[str, float]:
     parsed = parse_conf(conf)
     return parsed if isinstance(parsed, dict) else {OTHER_CLASSES: parsed}
+
+
+def _overlaid(earlier: dict[str, float], later: dict[str, float]) -> dict[str, float]:
+    """The later entries also come last. One class may be named in two ways, and then the last entry holds."""
+    return {name: number for name, number in earlier.items() if name not in later} | later
 
 
 def _number(value: Any) -> float:

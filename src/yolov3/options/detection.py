@@ -28,6 +28,7 @@ Conf = Annotated[
         DEFAULT_CONF,
         "0.3|NAME=0.4,...",
         parse=parse_conf,
+        is_repeatable=True,
     ),
 ]
 Iou = Annotated[Fraction, Option("The IoU above which NMS drops the weaker of two boxes of one class.", 0.45)]

@@ -106,5 +106,9 @@ class StreamOptions(ImageOptions, total=False):
     every: Annotated[Count, Option("Use only every Nth frame of a video.", 1, "N")]
 
 
+def is_tracked(options: StreamOptions) -> bool:
+    return bool(options.get("track") or options.get("line") or options.get("zone"))
+
+
 class DetectCommandOptions(LoadOptions, StreamOptions):
     """The options of `yolov3 detect`."""

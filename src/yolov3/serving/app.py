@@ -127,7 +127,7 @@ class JpegResponse(Response):
 def _description(detector: Detector, defaults: DetectOptions) -> dict[str, Any]:
     request = make_request(detector.model, defaults)
     conf = conf_entries(resolved_conf(detector.model, defaults))[OTHER_CLASSES]
-    thresholds = request.thresholds.class_conf or ()
+    thresholds = request.thresholds.class_conf or [request.thresholds.conf] * len(detector.names)
     return {
         "names": detector.names,
         "colours": class_colours(detector.names),

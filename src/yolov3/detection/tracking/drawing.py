@@ -5,7 +5,8 @@ import math
 from PIL import Image, ImageDraw
 
 from yolov3.detection.tracking.records import Direction, LineCount, Tracking, ZoneCount
-from yolov3.media.drawing import Colour, Mark, Tag, drawing_scale, track_colour
+from yolov3.media.colours import track_colour
+from yolov3.media.drawing import drawing_scale, tag_image
 from yolov3.options.video import Point, Shape
 
 LINE_COLOUR = (255, 214, 10)
@@ -55,9 +56,9 @@ def _fitted(tracking: Tracking, image: Image.Image) -> Tracking:
 
 
 def _draw_occupancy(image: Image.Image, zone: ZoneCount, number: int, font_size: int) -> None:
-    tag = _tag(f"zone {number}: {zone.occupancy.total()} now, {zone.visits} in all", ZONE_COLOUR, font_size)
+    tag = tag_image(f"zone {number}: {zone.occupancy.total()} now, {zone.visits} in all", ZONE_COLOUR, font_size)
     x, y = min(zone.points, key=lambda point: point[::-1])
-    _draw_within(image, tag, (x, y - tag.size.height))
+    _draw_within(image, tag, (x, y - tag.height))
 
 
 def _draw_crossings(image: Image.Image, line: LineCount, prefix: str, font_size: int) -> None:
@@ -66,7 +67,7 @@ def _draw_crossings(image: Image.Image, line: LineCount, prefix: str, font_size:
     x = x1 + TOTALS_PLACE * (x2 - x1)
     y = y1 + TOTALS_PLACE * (y2 - y1)
     for direction in line.directions:
-        tag = _tag(f"{prefix}{direction}: {line.towards(direction).total()}", LINE_COLOUR, font_size)
+        tag = tag_image(f"{prefix}{direction}: {line.towards(direction).total()}", LINE_COLOUR, font_size)
         step_x, step_y = STEPS[direction]
         width, height = tag.size
         gap = font_size / 4
@@ -74,10 +75,8 @@ def _draw_crossings(image: Image.Image, line: LineCount, prefix: str, font_size:
         _draw_within(image, tag, corner)
 
 
-def _tag(text: str, colour: Colour, font_size: int) -> Tag:
-    return Tag(Mark((), colour, text), font_size)
-
-
-def _draw_within(image: Image.Image, tag: Tag, corner: Point) -> None:
-    left, top = (max(min(math.floor(start), room - side), 0) for start, room, side in zip(corner, image.size, tag.size))
-    tag.draw(image, (left, top))
+def _draw_within(image: Image.Image, tag: Image.Image, corner: Point) -> None:
+    x, y = map(math.floor, corner)
+    left = max(min(x, image.width - tag.width), 0)
+    top = max(min(y, image.height - tag.height), 0)
+    image.paste(tag, (left, top))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from yolov3.detection.detections import Detections
-from yolov3.detection.request import Request
+from yolov3.detection.narrowing import is_strong
 from yolov3.detection.tracking.association import Boxes
 from yolov3.detection.tracking.lines import LineCounter
 from yolov3.detection.tracking.records import Sighting, Tracking
@@ -19,23 +19,10 @@ from yolov3.ops.size import Size
 from yolov3.options.video import Shape, as_text
 
 log = logging.getLogger(__name__)
-WEAK_SHARE = 0.4  # of `conf`: a box that reaches this much may continue a track
 TRAIL_POINTS = 25
 IMAGE_SECONDS = 1 / 25  # how long each of a sequence of images is taken to last
 
 Tracked = tuple[Detections, dict[int, Track]]  # with the track of each row that has one
-
-
-def weakened(request: Request) -> Request:
-    """The request to detect with, so that the tracker gets weak boxes too."""
-    thresholds = request.thresholds
-    class_conf = thresholds.class_conf and tuple(WEAK_SHARE * conf for conf in thresholds.class_conf)
-    return request._replace(thresholds=thresholds._replace(conf=WEAK_SHARE * thresholds.conf, class_conf=class_conf))
-
-
-def is_strong(found: Detections, confs: np.ndarray) -> np.ndarray:
-    """`confs` has the threshold of each class."""
-    return found.confidence > confs[found.class_id]
 
 
 def rescaled(xyxy: np.ndarray, size: Size, new_size: Size) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The newest frames of a camera or a stream, across broken connections."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Generator
@@ -17,6 +18,7 @@ from yolov3.media.video.reading import Video
 log = logging.getLogger(__name__)
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 4  # seconds between tries to connect again
+MAX_DRIFT = 2  # seconds
 
 
 class Received(NamedTuple):
@@ -24,6 +26,22 @@ class Received(NamedTuple):
     decoded: av.VideoFrame
     number: int
     arrival: float
+
+
+class Pace:
+    """How long each frame has to wait, for a stream to play at its own speed."""
+
+    def __init__(self) -> None:
+        self._offset = -math.inf  # from the stream's clock to ours
+
+    def delay(self, stamp: float | None, now: float) -> float:
+        if stamp is None:
+            return 0
+        delay = stamp + self._offset - now
+        if abs(delay) > MAX_DRIFT:  # its clock has jumped, or it has stalled
+            self._offset = now - stamp
+            return 0
+        return max(delay, 0)
 
 
 class Feed:
@@ -89,9 +107,12 @@ class Feed:
             self._changed.notify()
 
     def _take_frames(self, video: Video) -> None:
+        pace = Pace()
         with closing(video.decode()) as frames:
             for count, decoded in enumerate(frames):
-                if self._is_stopped.is_set():
+                # The frames of a segment arrive all at once, and all but the last would be passed over.
+                delay = pace.delay(decoded.time, time.monotonic()) if video.comes_in_segments else 0
+                if self._is_stopped.wait(delay):
                     return
                 if not count:
                     video.upright(decoded)  # only an open video can describe itself

@@ -31,6 +31,7 @@ class Video:
     def __init__(self, source: Path | Address) -> None:
         self.source = source
         self.is_live = True
+        self.comes_in_segments = False
         self._is_open = False
         self._losses: list[str] = []
         self._converter = Converter()
@@ -50,6 +51,7 @@ class Video:
         self._stream = streams[0]
         self._rate = fraction(self._stream.guessed_rate) or USUAL_RATE
         self.is_live = isinstance(self.source, Address) and not (container.duration or (container.size or 0) > 0)
+        self.comes_in_segments = container.format.name == "hls"
         decoder = self._stream.codec_context
         decoder.options = {"max_pixels": str(MAX_PIXELS)}
         decoder.thread_type = "SLICE" if self.is_live else "AUTO"  # threads on whole frames hold some back
