@@ -149,7 +149,7 @@ class _Comparison:
         is_in_crowd = (inside >= SAME_OBJECT_IOU) & (self._labels.kind == CROWD)
         is_labelled = (self._is_same_place | self._is_counterpart | is_in_crowd).any(1)
         log_odds = (
-            -0.2
+            -1.2
             + self._is_object
             + 0.4 * self._size
             + 1.5 * self._is_same_class.any(1)
@@ -171,7 +171,7 @@ class _Comparison:
     def _loose(self) -> Iterator[Doubt]:
         is_tight = self._iou >= TIGHT_IOU
         log_odds = (
-            -0.8
+            -0.6
             + 0.6 * self._is_object[:, None]
             - 0.35 * strongest(self._is_object, self._is_same_class & is_tight)
             - 6.1 * (self._iou * self._is_same_class).max(0, initial=0)
