@@ -98,10 +98,9 @@ def test_a_video_is_blurred_before_between_and_after_detections(cli, tmp_path, m
 
 
 def test_tracked_images_are_blurred_as_a_video_is(detector):
-    faint = (140, 0, 0)
+    faint = (200, 0, 0)  # it scores about 0.55
     frames = [marked((1, 1, RED))] * 3 + [marked((1, 1, faint)), marked((1, 1, (0, 0, 0))), marked((1, 1, RED))]
-    conf = detector(frames[3], conf=0).confidence[0] * 1.1
-    results = list(detector.stream(frames, conf=conf, track=True, blur=True, classes="red"))
+    results = list(detector.stream(frames, conf=0.7, track=True, blur=True, classes="red"))
     assert [len(found) for found in results] == [1, 1, 1, 1, 0, 1]
     assert not any(shows_stripes(found.rgb(), 1, 1) for found in results)
 
@@ -132,6 +131,18 @@ def covered(mover, is_seen, rate=10):
 def test_a_moving_object_stays_hidden_while_it_is_missed(path):
     is_seen = [9 <= n < 20 or 35 <= n < 42 for n in range(60)]
     assert min(share for share, _ in covered(Mover(path, size=(20, 30)), is_seen)) > 0.99
+
+
+def test_two_neighbours_who_are_found_in_turn_both_stay_hidden():
+    """The tracker takes them for one who has moved."""
+    boxes = [(100, 30, 130, 90), (148, 30, 178, 90)]
+    clip = clip_of(10, Size(320, 120))
+    pixels = noise(320, 120)[0]
+    frames = [[(*boxes[0], 0.9, 0)]] * 5 + [[]] * 3 + [[(*boxes[1], 0.9, 0)]] * 10
+    results = (result(seen, number, number / 10, clip, pixels) for number, seen in enumerate(frames))
+    for found in blurring.blur_video(results, CONFS):
+        is_changed = (found.rgb() != pixels).any(2)
+        assert all(is_changed[top:bottom, left:right].mean() > 0.99 for left, top, right, bottom in boxes)
 
 
 def test_the_blur_ends_and_frames_wait_in_bounded_memory(monkeypatch):

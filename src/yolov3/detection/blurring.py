@@ -13,7 +13,7 @@ import numpy as np
 
 from yolov3.detection.detections import Detections
 from yolov3.detection.tracking.following import assign_tracks, rescaled
-from yolov3.detection.tracking.track import Track
+from yolov3.detection.tracking.track import Match
 from yolov3.detection.tracking.tracker import Tracker
 from yolov3.media.hiding import hide
 from yolov3.ops.boxes import centres, sizes
@@ -70,18 +70,23 @@ class _Courses:
     def __init__(self, size: Size, confs: np.ndarray) -> None:
         self._confs = confs
         self._tracker = Tracker(size, trusts_every_box=True)
-        self._courses: defaultdict[Track, _Course] = defaultdict(_Course)
+        self._courses: defaultdict[object, _Course] = defaultdict(_Course)  # by its track, while it has one
 
     def add(self, place: int, found: Detections) -> None:
         xyxy = rescaled(found.xyxy, found.size, self._tracker.size)
         for row, track in assign_tracks(self._tracker, found, self._confs).items():
-            self._courses[track].coming.append(_Seen(place, found.seconds, xyxy[row]))
+            seen = _Seen(place, found.seconds, xyxy[row])
+            if track.latest_match is not Match.OVERLAP and track in self._courses:
+                # The track may have passed to a neighbour. Then its object is where it was, and so was the neighbour.
+                self._courses[object()] = self._courses[track].standing_at_its_end()
+                self._courses[object()].coming.append(seen)
+            self._courses[track].coming.append(seen)
 
     def hide_in(self, place: int, found: Detections) -> Detections:
         regions = []
-        for track, course in list(self._courses.items()):
+        for key, course in list(self._courses.items()):
             if (region := course.region(place, found.seconds)) is None:
-                del self._courses[track]
+                del self._courses[key]
             else:
                 regions.append(region)
         xyxy = rescaled(np.reshape(regions, (-1, 4)), self._tracker.size, found.size)
@@ -100,6 +105,15 @@ class _Course:
     def __init__(self) -> None:
         self.coming: deque[_Seen] = deque()
         self._past: deque[_Seen] = deque()
+
+    def standing_at_its_end(self) -> "_Course":
+        """Of an object that is seen only at this one's latest box."""
+        course = _Course()
+        if self.coming:
+            course.coming.append(self.coming[-1])
+        else:
+            course._past.append(self._past[-1])
+        return course
 
     def region(self, place: int, seconds: float) -> np.ndarray | None:
         """The box that holds the object in this frame, or None if it has been gone for too long."""

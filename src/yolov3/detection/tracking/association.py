@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yolov3.detection.tracking.motion import Motion
-from yolov3.detection.tracking.track import LOST_FRAMES, Track
+from yolov3.detection.tracking.track import LOST_FRAMES, Match, Track
 from yolov3.ops.boxes import area, centres, cxcywh_to_xyxy, intersection, iou, sizes, xyxy_to_cxcywh
 
 LEAST_IOU = 0.2
@@ -55,8 +55,7 @@ class Association:
         self._class_id = np.array([track.class_id for track in tracks], np.int64)
         self._is_confirmed = np.array([track.id > 0 for track in tracks], bool)
         self.track_of_box: dict[int, int] = {}
-        self.surprises: list[int] = []  # the tracks that were not where they were expected
-        self.guesses: list[int] = []
+        self.match_of_track: dict[int, Match] = {}
 
     def match_by_overlap(self) -> None:
         predicted = self._motion.cxcywh
@@ -66,7 +65,7 @@ class Association:
         overlaps = overlap > np.where(is_strong, LEAST_IOU, LEAST_WEAK_IOU)
         round_number = np.where(self._is_confirmed[track], np.where(is_strong, 1, 2), 3)
         order = np.lexsort((-self._fit(track, box, overlap), round_number))
-        self._match(track, box, order[overlaps[order]])
+        self._match(track, box, order[overlaps[order]], Match.OVERLAP)
 
     def match_by_distance(self, unseen: np.ndarray) -> None:
         """`unseen` has the seconds since each track's last box."""
@@ -79,15 +78,15 @@ class Association:
         is_long_lost = ~is_recent & (unseen > LONG_LOST_SECONDS)
         reach = np.clip(3 * motion.uncertainty, NEAREST_REACH, FARTHEST_REACH)
         reach[is_guess | is_long_lost] = NEAREST_REACH
-        self.surprises += self._match_near(expected, reach, free_boxes)
+        self._match_near(expected, reach, free_boxes, Match.NEARBY)
 
         travel = motion.velocity * unseen[:, None]
         reach = np.minimum(NEAREST_REACH * np.hypot(*travel.T) / _scale(motion.cxcywh), FARTHEST_REACH)
         reach[~(is_recent & self._is_confirmed)] = 0
-        self.surprises += self._match_near(expected - travel, reach, free_boxes)
+        self._match_near(expected - travel, reach, free_boxes, Match.NEARBY)
 
         is_new = ~self._is_confirmed & [track.sightings == 1 for track in self._tracks]
-        self.guesses += self._match_near(expected, np.where(is_new, GUESSING_REACH, 0), free_boxes)
+        self._match_near(expected, np.where(is_new, GUESSING_REACH, 0), free_boxes, Match.GUESS)
 
     def free_boxes(self, with_second_views: bool = False) -> np.ndarray:
         """The strong ones that have no track."""
@@ -98,21 +97,21 @@ class Association:
             return free
         return free[~_is_second_view(self._boxes, free, is_tracked)]
 
-    def _match_near(self, points: np.ndarray, reach: np.ndarray, free_boxes: np.ndarray) -> list[int]:
-        """Each track looks around its point, as far as its reach. Returns those that have found a box."""
+    def _match_near(self, points: np.ndarray, reach: np.ndarray, free_boxes: np.ndarray, match: Match) -> None:
+        """Each track looks around its point, as far as its reach."""
         track_scale = _scale(self._motion.cxcywh)
         radius = reach * track_scale * MAX_SCALE_RATIO
-        radius[list(self.track_of_box.values())] = 0
+        radius[list(self.match_of_track)] = 0
         track, place = _pairs_within(points, radius, self._detected[free_boxes, :2])
         if not len(track):
-            return []
+            return
         box = free_boxes[place]
         scale = np.maximum(track_scale[track], _scale(self._detected[box]))
         distance = np.hypot(*(self._detected[box, :2] - points[track]).T) / scale
         [near] = (distance < reach[track]).nonzero()
         near = near[self._are_alike(track[near], box[near])]
         fit = self._fit(track[near], box[near], 1 / (1 + distance[near]))
-        return self._match(track, box, near[np.argsort(-fit, kind="stable")])
+        self._match(track, box, near[np.argsort(-fit, kind="stable")], match)
 
     def _are_alike(self, track: np.ndarray, box: np.ndarray) -> np.ndarray:
         """A box of one of the track's classes may hold only part of the object. Any other must have its shape."""
@@ -127,16 +126,12 @@ class Association:
     def _fit(self, track: np.ndarray, box: np.ndarray, closeness: np.ndarray) -> np.ndarray:
         return np.where(self._class_id[track] == self._boxes.class_id[box], closeness, OTHER_CLASS_FIT * closeness)
 
-    def _match(self, tracks: np.ndarray, boxes: np.ndarray, order: np.ndarray) -> list[int]:
-        """Add each of these pairs in turn, if its track and its box are both still free. Returns their tracks."""
-        taken = set(self.track_of_box.values())
-        matched = []
+    def _match(self, tracks: np.ndarray, boxes: np.ndarray, order: np.ndarray, match: Match) -> None:
+        """Add each of these pairs in turn, if its track and its box are both still free."""
         for track, box in zip(tracks[order].tolist(), boxes[order].tolist()):
-            if track not in taken and box not in self.track_of_box:
+            if track not in self.match_of_track and box not in self.track_of_box:
                 self.track_of_box[box] = track
-                taken.add(track)
-                matched.append(track)
-        return matched
+                self.match_of_track[track] = match
 
 
 def _is_second_view(boxes: Boxes, rows: np.ndarray, is_tracked: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from yolov3.detection.tracking.association import Association, Boxes
 from yolov3.detection.tracking.motion import Motion
-from yolov3.detection.tracking.track import LOST_FRAMES, LOST_SECONDS, Track
+from yolov3.detection.tracking.track import LOST_FRAMES, LOST_SECONDS, Match, Track
 from yolov3.ops.boxes import xyxy_to_cxcywh
 from yolov3.ops.size import Size
 
@@ -82,13 +82,12 @@ class Tracker:
         association.match_by_overlap()
         if not has_paused:
             association.match_by_distance(unseen)
-        if surprises := association.surprises + association.guesses:
-            self._motion.doubt_velocity(surprises, unseen[surprises])
+        if off_course := [row for row, match in association.match_of_track.items() if match is not Match.OVERLAP]:
+            self._motion.doubt_velocity(off_course, unseen[off_course])
         if row_of_box := association.track_of_box:
             self._motion.correct(np.array(list(row_of_box.values())), xyxy_to_cxcywh(boxes.xyxy[list(row_of_box)]))
-        guesses = set(association.guesses)
-        for row in row_of_box.values():
-            self._tracks[row].see(self._seconds, is_guess=row in guesses)
+        for row, match in association.match_of_track.items():
+            self._tracks[row].see(self._seconds, match)
         return {box: self._tracks[row] for box, row in row_of_box.items()}
 
     def _start_tracks(self, boxes: Boxes, rows: np.ndarray) -> dict[int, Track]:
