@@ -14,7 +14,7 @@ from yolov3.ops.decoding import sigmoid
 from yolov3.training.scored_boxes import LEAST_SCORE, ScoredBoxes
 
 # Most boxes score next to nothing. They would decide the fit, though no one sets a threshold among them.
-VISIBLE_SCORE = 0.05
+VISIBLE_SCORE = 0.1
 ROUNDS = 3  # of adding the boxes that have risen above that score, and fitting again
 # The standard deviations of the log gains and the shifts before any box is seen. They hold a fit on few boxes in check.
 PRIOR = np.array([0.3, 1.0, 0.3, 1.0])
