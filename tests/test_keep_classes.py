@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import noise, reference, square_dataset
+from support import BLUE, ROOT, noise, reference, square_dataset, squares
 from training_support import CFG, same_weights
 
 from yolov3 import Callback, Detector, Yolov3Error, load_model, open_dataset, save_model, train
@@ -131,3 +131,14 @@ def test_a_run_learns_new_classes_and_resumes_without_the_old_file(tmp_path):
 
     (tmp_path / "old.safetensors").unlink()
     assert same_weights(train(resume=tmp_path / "at1").model, scores.model)
+
+
+def test_a_checkpoint_of_format_version_3_still_resumes(tmp_path):
+    """Half a run on two datasets, which adds a and b to `square_finder`'s classes."""
+    shutil.copytree(ROOT / "tests/stored/run3", tmp_path / "run")
+    data = [square_dataset(tmp_path / "one", 2, ("a", "b")), square_dataset(tmp_path / "two", 3, ("a", "b"))]
+    scores = train(data, resume=tmp_path / "run")
+    assert [row["epoch"] for row in scores.history] == [1, 2]
+    grown = load_model(scores.model)
+    assert grown.names == ("red", "blue", "a", "b") and list(grown.calibration) == [max(grown.graph.heads)]
+    assert Detector(grown)(squares((2, 1, BLUE)), classes=["red", "blue"]).labels == ["blue"]

@@ -15,7 +15,7 @@ from yolov3.options.training import Settings
 from yolov3.training.schedule import Position
 from yolov3.utils.files import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Row = dict[str, float]
 
 
@@ -77,7 +77,6 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise Yolov3Error(f"{path} is from a later release; upgrade yolov3-toolkit to resume it")
     for old_version in range(version, FORMAT_VERSION):
         MIGRATIONS[old_version](content)
-    content["settings"].setdefault("calibrate", False)  # a run from before calibration ends as it would have
     content["state"] = RunState(**content["state"])
     content["position"] = Position(**content["position"])
     return Checkpoint(**content)
@@ -93,4 +92,10 @@ def _from_version_1(content: dict[str, Any]) -> None:
     step["loss_scale"] = step.pop("scaler").get("scale", 1.0)
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1}
+def _from_version_2(content: dict[str, Any]) -> None:
+    content["kept"] = None
+    content["settings"]["calibrate"] = False  # so that the run ends as it would have
+    content["state"]["is_pretrained"] = not content["settings"].get("scratch")
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: _from_version_1, 2: _from_version_2}

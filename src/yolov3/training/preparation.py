@@ -45,12 +45,12 @@ class Context(NamedTuple):
 def run_job(job: Job) -> Any:
     """Train in this process, as one of several if it was started so."""
     device = chosen_device(job.chosen.get("device"))
-    with process_group(device) as group, ExitStack() as locks:
-        resumed = group.broadcast(lambda: _open_folder(job, locks))
+    with process_group(device) as group, ExitStack() as cleanup:
+        resumed = group.broadcast(lambda: _open_folder(job, cleanup))
         # Several processes use the device that they were started for, whatever a checkpoint says.
         chosen = job.chosen | {"device": device} if group.size > 1 else job.chosen
         settings = resumed_settings(resumed.settings, chosen) if resumed else make_settings(chosen)
-        context = Context(replace(job, progress=job.progress and group.is_main), group, resumed, locks)
+        context = Context(replace(job, progress=job.progress and group.is_main), group, resumed, cleanup)
         return _train_detector(context, settings) if job.command == "train" else _train_classifier(context, settings)
 
 
@@ -85,20 +85,20 @@ def _train_classifier(context: Context, settings: Settings) -> dict[str, Any]:
     return {**_run(context, trainer), "model": str(trainer.folder.best)}
 
 
-def _new_folder(command: str, locks: ExitStack) -> Path:
+def _new_folder(command: str, cleanup: ExitStack) -> Path:
     path = new_run_folder(command)
-    locks.enter_context(RunFolder(path).locked())
+    cleanup.enter_context(RunFolder(path).locked())
     return path
 
 
-def _open_folder(job: Job, locks: ExitStack) -> Checkpoint | None:
+def _open_folder(job: Job, cleanup: ExitStack) -> Checkpoint | None:
     """Take the folder that the user named, and read its checkpoint if the job resumes one."""
     if job.folder is None:
         return None
     folder = RunFolder(job.folder)
     if job.resume:
         folder.refuse_if_no_run()
-    locks.enter_context(folder.locked())
+    cleanup.enter_context(folder.locked())
     if not (job.resume or (job.may_restart and folder.checkpoint.exists())):
         folder.refuse_if_used()  # another run may have come and gone while PyTorch loaded
         folder.remove_leftovers()
@@ -139,7 +139,7 @@ def _check_batch(batch: int, model: Model, processes: int) -> None:
 def _trainer(
     context: Context, settings: Settings, start: Start, task: Task, images: Mapping[str, Sequence[Path]]
 ) -> Trainer:
-    job, group, resumed, locks = context
+    job, group, resumed, cleanup = context
     if resumed and resumed.fingerprint != task.fingerprint:
         raise DatasetError(f"{data_title(settings)} {CHANGED}")
     if len(set(group.all_gather(task.fingerprint))) > 1:
@@ -163,7 +163,7 @@ def _trainer(
             step={},
             kept=pack_model(start.kept) if start.kept else None,
         )
-    folder = RunFolder(job.folder or group.broadcast(lambda: _new_folder(task.command, locks)))
+    folder = RunFolder(job.folder or group.broadcast(lambda: _new_folder(task.command, cleanup)))
     return Trainer(start.model, task, checkpoint, folder, group, job.clock)
 
 
