@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from yolov3 import Detector, bundled
-from yolov3.media.drawing import Mark, class_colour, contact_sheet, draw_marks
+from yolov3.media.colours import class_colour
+from yolov3.media.drawing import Mark, contact_sheet, draw_marks
 from yolov3.ops.boxes import cxcywh_to_xyxy
 from yolov3.ops.candidates import decode_heads
 from yolov3.ops.size import Size

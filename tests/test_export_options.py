@@ -116,3 +116,8 @@ def test_other_runtimes_run_fixed_size_files(tmp_path, runtime, python):
     for path, outputs in expected.items():
         found = np.load(path.with_suffix(".npz"))
         assert error([found[name] for name in outputs], list(outputs.values())) < 1e-4, path.name
+
+
+def test_repeated_flags_join(cli, model_file):
+    cli("export", "-m", model_file, "--conf", "0.5", "--conf", "red=0.9", "--out", "m.safetensors")
+    assert load_model("m.safetensors").defaults == {"conf": {"*": 0.5, "red": 0.9}}

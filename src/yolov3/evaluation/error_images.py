@@ -9,7 +9,8 @@ from yolov3.data.dataset import Sample
 from yolov3.errors import ImageError
 from yolov3.evaluation.error_kinds import ERROR_KINDS, Kind, Verdict, in_words
 from yolov3.evaluation.result import Evaluation
-from yolov3.media.drawing import Colour, Mark, draw_marks, legible, preview
+from yolov3.media.colours import Colour
+from yolov3.media.drawing import Mark, draw_marks, legible, preview
 
 SIDE = 960
 LINE_WIDTH = 4

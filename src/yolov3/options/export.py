@@ -20,6 +20,8 @@ def is_evaluation(value: object) -> TypeGuard[Mapping[str, Any]]:
 
 def _parse_conf_or_source(value: object) -> object:
     """An evaluation, or the path of one or of a dataset, is left as it is. Text that remains is therefore a path."""
+    if isinstance(value, list) and len(value) == 1:  # the flag, given once
+        [value] = value
     if is_evaluation(value):
         return value
     if not isinstance(value, str):
@@ -42,6 +44,7 @@ ConfToStore = Annotated[
         "of an evaluation or a training run, or a dataset to evaluate on.",
         metavar="0.3|NAME=0.4,...|PATH",
         parse=_parse_conf_or_source,
+        is_repeatable=True,
     ),
 ]
 Format = Annotated[ExportFormat | None, Option("Default: by the suffix of --out, or else onnx.")]
