@@ -46,8 +46,8 @@ def test_a_crowd_stays_in_sight_and_every_class_is_named(monkeypatch):
     class_id = np.zeros(len(xyxy), int)
     class_id[60] = 1
     texts = []
-    tag = drawing._tag
-    monkeypatch.setattr(drawing, "_tag", lambda text, *rest: texts.append(text) or tag(text, *rest))
+    tag = drawing.tag_image
+    monkeypatch.setattr(drawing, "tag_image", lambda text, *rest: texts.append(text) or tag(text, *rest))
     drawn = drawing.draw_detections(Image.new("RGB", (640, 480)), xyxy, class_id, ["person", "dog"], xyxy[:, 0] / 500)
     insides = np.add(xyxy, (2, 2, -2, -2)).astype(int)
     covered = [np.asarray(drawn)[y1:y2, x1:x2].any(2).mean() for x1, y1, x2, y2 in insides]
