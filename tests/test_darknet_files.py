@@ -145,7 +145,7 @@ def test_cfg_as_people_save_it(tmp_path, text):
         ("leaky", "gelu", "line 12.*gelu"),
         ("num=3", "new_coords=1", "line 23.*new_coords"),
         ("classes=2", "classes=3", "line 23.*filters=24"),
-        ("num=3", "num=4", "line 25.*8 anchor values"),
+        (",58", "", "line 25.*6 anchor values"),
         ("filters=4", "filters=four", "line 8.*not a number"),
         ("filters=4", "filters=4000000000", "line 6.*filters must be"),
         ("filters=4\nsize=3", "filters=99999\n[conv]\nfilters=99999\nsize=3", "parameters; the limit"),

@@ -99,7 +99,9 @@ def test_every_weight_has_a_gradient(tmp_path, name):
         (section("dropout"), section("cost", type="sse")),
         (head(), head(nms_kind="cornersnms", beta_nms=0.3)),
         (head(nms_kind="diounms"), head(nms_kind="greedynms", beta_nms=0.3)),
-        (head(), head().replace("num=3", "num=2")),
+        *((head(), head().replace("num=3", f"num={count}")) for count in (2, 9)),
+        (head(activation="logistic", new_coords=1, scale_x_y=2), head(new_coords=1, scale_x_y=2.0)),
+        (section("route", layers=-1, groups=2, group_id=0), section("route_lhalf", layers=-1)),
         (
             section("shortcut", from_=-1, weights_type="per_feature", weights_normalization="relu"),
             section("shortcut", from_=-1, weights_type="per_layer", weights_normalizion="avg_relu"),
@@ -113,8 +115,12 @@ def test_other_ways_to_write_a_layer(tmp_path, usual, other):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        (head(new_coords=1), "line 21.*needs activation=logistic"),
-        (head(activation="logistic", new_coords=1) + section("route", layers=-2), "no other layer reads"),
+        (head(new_coords=1, scale_x_y=1.05), "line 21.*needs scale_x_y=2"),
+        (head(activation="leaky", new_coords=1, scale_x_y=2), "line 21.*needs activation=logistic"),
+        (head(activation="logistic", new_coords=1) + section("route", layers=-2), "reads layer 1, the convolution"),
+        (head() + head(), r"line 27: \[convolutional\].*reads layer 2, a head"),
+        (head().replace(", 20,24", ""), "mask must be 0 to 1, not 2"),
+        (conv(16) + section("region", anchors="1,1", num=2, classes=3, softmax=1), "need 4 anchor values"),
         (head("Gaussian_yolo"), "needs filters=24"),
         (head("Gaussian_yolo", values=9, yolo_point="left_top"), "yolo_point=left_top"),
         (head(nms_kind="diounms", beta_nms=0), "beta_nms must be above 0"),

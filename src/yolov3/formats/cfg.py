@@ -1,7 +1,6 @@
 """Darknet's .cfg files, to a graph and back."""
 
 import math
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -34,6 +33,7 @@ from yolov3.options.choices import Resize
 
 PASSIVE_SECTIONS = ("dropout", "cost", "contrastive", "empty", "silence")  # they do nothing at detection time
 DEFAULT_DIOU_BETA = 0.6
+NEW_COORDS_SCALE = 2.0
 
 
 class Config(NamedTuple):
@@ -69,24 +69,36 @@ def _with_uniform_heads(graph: Graph) -> Graph:
     """In our graphs every head reads logits and has its anchors in pixels. `_with_darknet_heads` is the way back."""
     layers = list(graph.layers)
     strides = graph.strides()
-    readers = Counter(source for index in range(len(layers)) for source in graph.sources(index))
     for index, head in graph.heads.items():
+        _refuse_readers(graph, index, "a head, whose output Darknet changes and its ports do not")
         if head.kind == "region":  # its anchors are in cells
             layers[index] = _scaled_anchors(head, strides[index])
         elif head.kind == "new_coords":
-            conv = layers[index - 1]
-            if not (isinstance(conv, Conv) and conv.activation == "logistic"):
-                raise LayerError(
-                    index,
-                    "new_coords=1 needs activation=logistic in the convolution before it. Early cfgs of yolov4-csp "
-                    "left that to [yolo]; for those, set it, and set scale_x_y=2 here",
-                )
-            if readers[index - 1] > 1 or readers[index]:
-                raise LayerError(
-                    index, "new_coords=1 is supported only if no other layer reads this one or the one before it"
-                )
-            layers[index - 1] = replace(conv, activation="linear")
+            _refuse_readers(graph, index - 1, "the convolution before a head with new_coords=1", but=index)
+            layers[index - 1] = _logits_for_new_coords(layers[index - 1], head, index)
     return Graph(tuple(layers))
+
+
+def _refuse_readers(graph: Graph, source: int, what: str, but: int | None = None) -> None:
+    for index, layer in enumerate(graph.layers):
+        if index != but and source in graph.sources(index) and not isinstance(layer, Dropout):
+            raise LayerError(index, f"is not supported here, because it reads layer {source}, {what}")
+
+
+def _logits_for_new_coords(conv: Layer, head: Yolo, index: int) -> Conv:
+    """Darknet moved this head's sigmoid into the convolution in December 2020. The weights stayed the same.
+
+    The earlier, linear form is certain only with scale_x_y=2, since the programs that read it may ignore that key.
+    """
+    if not (isinstance(conv, Conv) and conv.activation in ("logistic", "linear")):
+        raise LayerError(index, "new_coords=1 needs activation=logistic in the convolution before it")
+    if conv.activation == "linear" and head.scale_xy != NEW_COORDS_SCALE:
+        raise LayerError(
+            index,
+            "new_coords=1 after a linear convolution needs scale_x_y=2, which Scaled-YOLOv4's weights have. "
+            "To keep another scale, set activation=logistic in that convolution",
+        )
+    return replace(conv, activation="linear")
 
 
 def _with_darknet_heads(graph: Graph) -> Graph:
@@ -120,6 +132,8 @@ def _layer(section: Section, index: int) -> Layer:
             return _multiply(section, index)
         case "route":
             return Route(section.layers("layers", index), section.integer("groups", 1), section.integer("group_id", 0))
+        case "route_lhalf":  # from PyTorch_YOLOv4 and ScaledYOLOv4
+            return Route(section.layers("layers", index), groups=2, group_id=0)
         case "upsample":
             return Upsample(section.integer("stride", 2))
         case "maxpool":
@@ -182,7 +196,7 @@ def _multiply(section: Section, index: int) -> Multiply:
 
 def _yolo(section: Section) -> Yolo:
     anchors = _anchors(section)
-    count = section.integer("num", len(anchors))
+    count = min(section.integer("num", len(anchors)), len(anchors))
     mask = tuple(map(int, section.numbers("mask", list(range(count)))))
     kind: HeadKind = "new_coords" if section.integer("new_coords", 0) else "yolo"
     return Yolo(
@@ -204,11 +218,13 @@ def _region(section: Section) -> Yolo:
 
 
 def _anchors(section: Section) -> tuple[tuple[float, float], ...]:
-    """There may be more than `num` says."""
+    """`num` is often left as it was when anchors are added or removed. A mask that needs a missing one is refused."""
     sides = section.numbers("anchors")
-    count = max(section.integer("num", 0), math.ceil(len(sides) / 2))
-    if len(sides) != 2 * count:
-        section.fail(f"{count} anchors need {2 * count} anchor values, not {len(sides)}", "anchors")
+    needed = 2 * math.ceil(len(sides) / 2)
+    if "mask" not in section.values:
+        needed = max(needed, 2 * section.integer("num", 0))
+    if len(sides) != needed:
+        section.fail(f"{needed // 2} anchors need {needed} anchor values, not {len(sides)}", "anchors")
     return tuple(zip(sides[::2], sides[1::2]))
 
 
