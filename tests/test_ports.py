@@ -70,6 +70,23 @@ def test_ultralytics_archive_checkpoints(tmp_path, kind):
     assert not [entry for entry in torch.serialization.get_safe_globals() if "_Skipped" in str(entry)]
 
 
+@pytest.mark.parametrize(
+    ("extras", "cfg"),
+    [({"best_fitness_ap50": np.array([0.4])}, CFG), ({}, CFG.replace("scale_x_y=1.2", "scale_x_y=2\nnew_coords=1"))],
+)
+def test_checkpoints_of_the_yolov4_forks_decode_as_they_do_there(tmp_path, extras, cfg):
+    network, state = port("Conv2d", "BatchNorm2d", 1e-4)
+    torch.save(extras | {"model": state}, tmp_path / "best.pt")
+    write(tmp_path / "best.cfg", cfg)
+    pixels = PHOTO[:96, :96]
+    with torch.no_grad():
+        head = network(torch.tensor(pixels).permute(2, 0, 1)[None] / 255)[0].sigmoid().numpy()
+    centre = (2 * head[:2, 1, 1] - 0.5 + 1) * 32
+    half = (2 * head[2:4, 1, 1]) ** 2 * [8, 6] / 2
+    found = Detector(tmp_path / "best.pt", precision="fp32")(pixels, conf=0)
+    assert np.abs(found.xyxy - [*centre - half, *centre + half]).max(1).min() < 1e-3
+
+
 def test_pytorch_yolov3_checkpoints(tmp_path):
     network, state = port("conv_{}", "batch_norm_{}", 1e-5)
     torch.save(state, tmp_path / "ckpt.pth")

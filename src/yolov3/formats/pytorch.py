@@ -1,6 +1,7 @@
 """The checkpoints of three PyTorch ports, each set to run as its own project runs it.
 
 They are bubbliiiing/yolo3-pytorch, eriklindernoren/PyTorch-YOLOv3, and the `archive` branch of ultralytics/yolov3.
+WongKinYiu's PyTorch_YOLOv4 and ScaledYOLOv4 grew out of the last, and differ from it in how they decode boxes.
 """
 
 import pickle
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from yolov3.errors import ModelError, require
-from yolov3.formats.cfg import Config
+from yolov3.formats.cfg import NEW_COORDS_SCALE, Config
 from yolov3.formats.stored import stored_weights
 from yolov3.model import architectures
 from yolov3.model.graph import Conv, Graph, Layer, MaxPool, Shortcut, Yolo
@@ -33,12 +34,15 @@ NUMPY_GLOBALS = [
 ]
 ULTRALYTICS_EPSILON = 1e-4
 ULTRALYTICS_PADDING = 114
+YOLOV4_FORK_KEY = "best_fitness_ap50"  # which the archive branch does not save
 
 
 def read_pth(path: Path, config: Config | None) -> Model:
-    state = _read_state(path)
+    content = read_torch_file(path)
+    state = _state_of(content)
     if any(re.fullmatch(r"module_list\.\d+\.Conv2d\.weight", key) for key in state):
-        return _read_ultralytics(path, state, _required(config, path, "an ultralytics/yolov3"))
+        config = _required(config, path, "an ultralytics/yolov3")
+        return _read_ultralytics(path, state, _with_new_coords(config) if YOLOV4_FORK_KEY in content else config)
     if any(key.startswith("module_list.") for key in state):
         return _read_eriklindernoren(path, state, _required(config, path, "a PyTorch-YOLOv3"))
     if "last_layer0.6.bias" in state or "layer1.ds_conv.weight" in state:
@@ -73,6 +77,12 @@ def _read_bubbliiiing(path: Path, state: State, config: Config | None) -> Model:
         config = Config(net.graph(), Size(416, 416), "stretch")
         modules = list(_bubbliiiing_backbone(""))
     return replace(_model(path, state, config, modules), resize_filter="bicubic")
+
+
+def _with_new_coords(config: Config) -> Config:
+    """The YOLOv4 forks always decode so, though their cfgs do not say it."""
+    layers = (replace(layer, kind="new_coords") if isinstance(layer, Yolo) else layer for layer in config.graph.layers)
+    return config._replace(graph=Graph(tuple(layers)))
 
 
 def _required(config: Config | None, path: Path, port: str) -> Config:
@@ -115,8 +125,7 @@ def read_torch_file(path: Path) -> Any:
         raise ModelError(f"{path} is damaged or cut short ({str(error)[:100]})") from None
 
 
-def _read_state(path: Path) -> State:
-    content = read_torch_file(path)
+def _state_of(content: Any) -> State:
     if not isinstance(content, dict):
         return {}
     state = next((content[key] for key in WRAPPER_KEYS if isinstance(content.get(key), dict)), content)
@@ -175,7 +184,7 @@ def _as_in_both_ports(layer: Layer) -> Layer:
         case MaxPool(size=2, stride=1):
             return replace(layer, pads_with_zeros=True)
         case Yolo():
-            return replace(layer, scale_xy=1.0, diou_beta=0)
+            return replace(layer, scale_xy=NEW_COORDS_SCALE if layer.kind == "new_coords" else 1.0, diou_beta=0)
     return layer
 
 
