@@ -217,3 +217,67 @@ def test_a_table_that_was_typed_in(tmp_path):
     rows = [f"a.jpg,128,64,{name},{left},8,48,40\n" for left, name in enumerate(["Dog", "dog", "dog", "A", "a"])]
     dataset = read(tmp_path, "labels.csv", TENSORFLOW + "".join(rows) + "Total,,,,10,40,240,200\n")
     assert (dataset.names, dataset.has_failures) == (("A", "a", "dog"), False)
+
+
+def test_a_split_column_tells_namesakes_apart(tmp_path):
+    rows = [("a", "dog", "train"), ("a", "cat", "test"), ("b", "dog", "train"), ("b", "cat", "test")]
+    text = "filename,class,split,xmin,ymin,xmax,ymax\n" + "".join("{}.jpg,{},{},16,8,48,40\n".format(*x) for x in rows)
+    dataset = read(tmp_path, "labels.csv", text, ["train/a.jpg", "test/a.jpg", "b.jpg"])
+    classes = {split: [x.labels.class_id.tolist() for x in samples] for split, samples in dataset.splits.items()}
+    assert classes == {"train": [[1], [1, 0]], "test": [[0]]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "filename,class,xmin,ymin,xmax,ymax,width,height\na.jpg,dog,16,8,48,24,32,16\n",  # the box's own size
+        "filename,class,class_name,xmin,ymin,xmax,ymax\na.jpg,3,dog,16,8,48,24\n",
+        "filename,label_name,xmin,ymin,xmax,ymax\na.jpg,dog,16,8,48,24\n",
+    ],
+)
+def test_the_columns_that_other_scripts_write(tmp_path, text):
+    assert contents(read(tmp_path, "labels.csv", text)) == {"a": [("dog", [16, 8, 48, 24])]}
+
+
+def test_two_of_four_corners_are_no_box(tmp_path):
+    with pytest.raises(Yolov3Error, match="CSV without"):
+        read(tmp_path, "labels.csv", "image,label,x1,y1,x2,y2,x3,y3,x4,y4\na.jpg,dog,16,8,48,10,46,40,14,38\n")
+
+
+@pytest.mark.parametrize("layout", EXPORTS)
+def test_a_stray_file_of_numbers_does_not_hide_the_labels(tmp_path, layout):
+    build(tmp_path, {"mapping/order.txt": "4,1,3,2\n"})  # KITTI's development kit has one
+    assert contents(read(tmp_path, *EXPORTS[layout])) == {"a": DOG}
+
+
+def test_label_studio_tasks_with_two_images(tmp_path):
+    def pair(number, *targets):
+        data = {"before": f"before{number}.jpg", "after": f"after{number}.jpg"}
+        return task(*(REGION | {"to_name": target} for target in targets), data=data)
+
+    images = [f"{when}{number}.jpg" for when in ("before", "after") for number in (1, 2)]
+    dataset = read(tmp_path, "export.json", [pair(1, "after"), pair(2, "before", "after")], images)
+    assert contents(dataset) == {"after1": DOG}
+    assert "on several images" in problems(dataset, "skipped")["export.json"]
+
+
+def test_corrections_to_uploaded_images_replace_the_predictions(tmp_path):
+    cat = REGION | {"value": RECTANGLE | {"rectanglelabels": ["cat"]}}
+    predicted = task(image="/data/local-files/?d=images/a.jpg", annotations=[], predictions=[{"result": [cat]}])
+    build(tmp_path, {"tasks.json": [predicted]})
+    assert contents(read(tmp_path, "export.json", [task(REGION)])) == {"a": DOG}
+
+
+def test_an_undone_task_is_no_background_beside_another_dataset(tmp_path):
+    read(tmp_path / "studio", "export.json", [task(REGION), task(image="b.jpg", annotations=[])], ["a.jpg", "b.jpg"])
+    build(tmp_path / "voc", {"c.png": None, "c.xml": XML})
+    assert contents(open_dataset(tmp_path)) == {"a": DOG, "c": DOG}
+
+
+def test_createml_files_that_were_renamed_with_their_images(tmp_path):
+    files = {
+        "1.json": [{"image": "2.jpg", "annotations": [CREATEML]}],
+        "2.json": [{"image": "3.jpg", "annotations": []}],
+    }
+    dataset = open_dataset(build(tmp_path, files | {"1.jpg": None, "2.jpg": None}))
+    assert contents(dataset) == {"1": DOG, "2": []}

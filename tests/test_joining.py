@@ -109,3 +109,20 @@ def test_datasets_in_one_folder_remember_their_classes_too(tmp_path):
     yolo(tmp_path / "y", "cat\ndog\n")
     found = unlabelled(open_dataset(tmp_path))
     assert (found["v-val"], found["a"]) == ({"cat", "dog"}, {"cat", "person"})
+
+
+def test_a_merged_class_is_labelled_wherever_one_of_its_parts_is(tmp_path):
+    both = [voc(tmp_path / "c", "cat"), voc(tmp_path / "d", "dog")]
+    at_once = open_dataset(both, rename="cat=pet,dog=pet")
+    afterwards = open_dataset(open_dataset(both), rename="cat=pet,dog=pet")
+    assert unlabelled(afterwards) == unlabelled(at_once)
+    assert not any(unlabelled(afterwards).values())
+
+
+def test_other_boxes_for_one_image_and_class_are_not_dropped_in_silence(tmp_path):
+    moved = coco("../a.png", [{"bbox": [60, 8, 32, 32]}])
+    build(tmp_path, {"a.png": None, "val.json": coco("a.png"), "same/val.json": coco("../a.png"), "b/val.json": moved})
+    assert "a.png" not in problems(open_dataset([tmp_path / "val.json", tmp_path / "same/val.json"]))
+    dataset = open_dataset([tmp_path / "val.json", tmp_path / "b/val.json"])
+    assert contents(dataset) == {"a": [("dog", BOX)]}
+    assert "other boxes" in problems(dataset, "warning")["a.png"]

@@ -101,6 +101,19 @@ def test_what_cannot_be_unpacked_leaves_nothing(tmp_path, png, store, monkeypatc
     assert not list(store.iterdir())
 
 
+def test_names_that_are_not_utf8_still_pair_up_and_are_explained(tmp_path, png, caplog):
+    path = zipped(tmp_path / "d.zip", {"NAME.png": png, "NAME.xml": XML})
+    path.write_bytes(path.read_bytes().replace(b"NAME", "安全".encode("gbk")))
+    assert list(contents(open_dataset(path)).values()) == [[("dog", BOX)]]
+    assert "are not UTF-8" in caplog.text
+
+
+def test_a_zip_of_zips_says_so(tmp_path, png):
+    inner = zipped(tmp_path / "inner.zip", {"a.png": png, "a.xml": XML})
+    with pytest.raises(Yolov3Error, match=r"outer\.zip.train\.zip"):
+        open_dataset(zipped(tmp_path / "outer.zip", {"train.zip": inner.read_bytes()}))
+
+
 def test_class_folders_open_from_a_zip(tmp_path, png):
     files = {f"pets/{split}/{name}/a.png": png for split in ("train", "val") for name in ("cat", "dog")}
     assert open_class_folders(zipped(tmp_path / "pets.zip", files)).names == ("cat", "dog")

@@ -93,6 +93,11 @@ def _opened(path: Path) -> ZipFile:
     try:
         return ZipFile(path, metadata_encoding="utf-8")  # macOS does not mark its names as UTF-8
     except UnicodeDecodeError:
+        log.warning(
+            "Some file names in %s are not UTF-8, so they are garbled. If labels then miss their images, or classes "
+            "are named after folders, unpack it yourself and give the folder.",
+            path,
+        )
         return ZipFile(path)
 
 

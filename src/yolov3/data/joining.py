@@ -12,6 +12,7 @@ import numpy as np
 from yolov3.data.copies import with_copies_together
 from yolov3.data.dataset import SPLIT_ORDER, Dataset, Labels, Problem, Sample
 from yolov3.data.renaming import renamed
+from yolov3.data.repair import ROUNDING
 from yolov3.errors import DatasetError, listed
 from yolov3.model.class_choice import chosen_classes
 from yolov3.model.class_names import match_names
@@ -88,7 +89,7 @@ def _relabelled(part: Dataset, names: tuple[str, ...], class_map: np.ndarray, un
     def relabel(sample: Sample) -> Sample:
         before = sample.unlabelled_classes
         if before not in unlabelled_of:
-            unlabelled_of[before] = unlabelled | (set(class_map[list(before)].tolist()) - {DROPPED})
+            unlabelled_of[before] = unlabelled | _mapped_unlabelled(before, class_map)
         if id(sample.categories) not in categories_of:
             categories = {number: name_of.get(name, name) for number, name in sample.categories.items()}
             categories_of[id(sample.categories)] = categories
@@ -104,6 +105,13 @@ def _relabelled(part: Dataset, names: tuple[str, ...], class_map: np.ndarray, un
     has_merges = len(set(name_of.values())) < np.count_nonzero(class_map != DROPPED)
     splits = {name: list(map(relabel, samples)) for name, samples in part.splits.items()}
     return replace(part, names=names, splits=splits)
+
+
+def _mapped_unlabelled(unlabelled: frozenset[int], class_map: np.ndarray) -> set[int]:
+    """A class that is made of several is labelled if any of them was, as it is when datasets are joined."""
+    places = list(unlabelled)
+    labelled = np.delete(class_map, places)
+    return set(class_map[places].tolist()) - set(labelled.tolist()) - {DROPPED}
 
 
 def _mapped(labels: Labels, class_map: np.ndarray) -> Labels:
@@ -133,11 +141,12 @@ def _concatenate(parts: Sequence[Dataset]) -> Dataset:
                 for sample in samples
                 if len(sample.unlabelled_classes) < len(names)
             ]
+    joined_splits = {name: _each_image_once(splits[name], problems) for name in SPLIT_ORDER if name in splits}
     return Dataset(
         format="+".join(dict.fromkeys(part.format for part in parts)),
         path=parts[0].path,
         names=names,
-        splits={name: _each_image_once(splits[name]) for name in SPLIT_ORDER if name in splits},
+        splits=joined_splits,
         problems=list(dict.fromkeys(problems)),
         is_split_seeded=any(part.is_split_seeded for part in parts),
         joined=tuple(path for part in parts for path in part.paths),
@@ -161,13 +170,26 @@ def _part_problems(part: Dataset, parts: Sequence[Dataset]) -> Iterator[Problem]
         yield Problem("warning", part.path, "it has no val split, so its test split is a part of the joined val split")
 
 
-def _each_image_once(samples: Sequence[Sample]) -> list[Sample]:
+def _each_image_once(samples: Sequence[Sample], problems: list[Problem]) -> list[Sample]:
     """Two label files may be about the same images. The later one adds the classes that the earlier one lacks."""
     kept: dict[object, Sample] = {}
+    overruled = []
     for sample in samples:
         key = sample.image if sample.image.is_absolute() else sample  # a bare name, if the images were not looked for
         kept[key] = _completed(kept[key], sample) if key in kept else sample
+        if kept[key] is not sample and not _has_boxes_of(kept[key], sample):
+            overruled.append(sample.image)
+    if overruled:
+        cause = f"a later dataset has other boxes for this image, which are not used (such images: {len(overruled):,})"
+        problems.append(Problem("warning", overruled[0], f"{cause}; give the dataset with the right boxes first"))
     return list(kept.values())
+
+
+def _has_boxes_of(first: Sample, second: Sample) -> bool:
+    own = first.labels
+    other = second.labels
+    is_same = (own.class_id[:, None] == other.class_id) & (abs(own.xyxy[:, None] - other.xyxy).max(2) <= ROUNDING)
+    return bool(is_same.any(0).all())
 
 
 def _completed(first: Sample, second: Sample) -> Sample:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from yolov3.data import detect_output
 from yolov3.data.dataset import SPLIT_WORDS
+from yolov3.data.locating import label_stems
 from yolov3.data.readers.box_lists import read_box_lists
 from yolov3.data.readers.claims import settle_claims
 from yolov3.data.readers.coco import read_coco
@@ -162,16 +163,22 @@ class _Folder:
         shallowest = min(evidence, key=lambda layout: len(evidence[layout].parts), default=None)
         if shallowest in MARKED_LAYOUTS:
             return shallowest
-        has_rows = any(self._kind_of(path) == "yolo" for path in plain)
         lists = self._lists()
-        if not has_rows and not _have_boxes(lists):
+        if not self._has_yolo_labels() and not _have_boxes(lists):
             others = {layout: path for layout in OTHER_LAYOUTS if (path := next(self._all_of(layout), None))}
             if others:
                 return min(others, key=lambda layout: len(others[layout].parts))
-        has_rows |= bool(parallel_folders(self.root))
+        has_rows = any(self._kind_of(path) == "yolo" for path in plain) or bool(parallel_folders(self.root))
         if lists and not (has_rows and all(named_split(path.stem) == "test" for path in lists)):
             return "list"
         return "yolo" if has_rows else None
+
+    def _has_yolo_labels(self) -> bool:
+        """Where there are images, rows of numbers that are named after none of them may be anything."""
+        texts = self._by_suffix[".txt"]
+        if self._image_stems:
+            texts = [path for path in texts if not self._image_stems.isdisjoint(label_stems([path]))]
+        return any(self._kind_of(path) == "yolo" for path in texts)
 
     def _signed(self, layout: str) -> Iterator[Path]:
         candidates = [path for suffix in MARKED_LAYOUTS[layout] for path in self._by_suffix[suffix][:MAX_SNIFFED]]
@@ -209,6 +216,9 @@ class _Folder:
             for path in paths[:MAX_SNIFFED]:
                 if (kind := self._kind_of(path)) and not is_readable(kind):
                     return _unreadable(path, kind)
+        if inner := next((path for path in self._files if path.suffix.lower() == ".zip"), None):
+            remedy = "give such a zip itself, after unpacking any zip around it"
+            return DatasetError(f"no labels in {self.root}, unless they are in a zip such as {inner}; {remedy}")
         return DatasetError(f"no labels in {self.root}. The layouts that can be read are {READABLE}; export as one")
 
 

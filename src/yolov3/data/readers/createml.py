@@ -1,9 +1,11 @@
 """CreateML JSON: a list of images with their boxes' centres and sizes. labelImg writes one for each image."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from yolov3.data.locating import written_path
 from yolov3.data.readers.documents import DocumentImages, Files, expecting
 from yolov3.data.records import Box, LabelError, Reading, Record, are_fractions, class_name, number, read_json
 from yolov3.data.shapes import centred
@@ -15,8 +17,13 @@ def read_createml(root: Path, paths: Sequence[Path], files: Files) -> Reading:
     for path in paths:
         with reading.skipping(path), expecting("it must be a list of entries that each name an image"):
             entries += [(path, str(entry.get("imagefilename") or entry["image"]), entry) for entry in read_json(path)]
-    images = DocumentImages(reading, root, files, (name for _, name, _ in entries))
-    for path, name, entry in entries:
+    counts = Counter(path for path, _, _ in entries)
+    own_stems = (path.stem for path, count in counts.items() if count == 1)
+    images = DocumentImages(reading, root, files, [*(name for _, name, _ in entries), *own_stems])
+    for path, written, entry in entries:
+        # Files get renamed with their images, and the name inside them does not.
+        is_renamed = counts[path] == 1 and path.stem in images and written_path(written).stem != path.stem
+        name = path.stem if is_renamed else written
         with reading.skipping(path):
             image, split = images.find(path, name)
             with expecting(f"each annotation of {name} needs a label, and coordinates with x, y, width and height"):

@@ -73,7 +73,8 @@ def _read_file(path: Path) -> list[Annotation]:
 
 def _annotations(path: Path, task: dict[str, Any]) -> Iterator[Annotation]:
     is_min = not isinstance(task.get("data"), dict)
-    empty = Annotation(path, _image_name(task if is_min else task["data"]))
+    name = _image_name(task) if is_min else _image_name(task["data"], _labelled_tag(task))
+    empty = Annotation(path, name)
     yield empty
     if is_min:
         items = [item for value in task.values() if isinstance(value, list) for item in value]
@@ -90,9 +91,16 @@ def _annotations(path: Path, task: dict[str, Any]) -> Iterator[Annotation]:
             yield empty._replace(author=MODEL, regions=item["result"] or ())
 
 
-def _image_name(data: dict[str, Any]) -> str:
-    """The project's labelling interface says which field has the image, and an export does not."""
-    names = [_path_of(value) for value in (data.get("image"), *data.values()) if isinstance(value, str)]
+def _labelled_tag(task: dict[str, Any]) -> str:
+    """The name of the tag that people drew on."""
+    regions = (region for annotation in task.get("annotations") or () for region in annotation.get("result") or ())
+    return next((str(region["to_name"]) for region in regions if "to_name" in region), "")
+
+
+def _image_name(data: dict[str, Any], tag: str = "") -> str:
+    """An export does not say which field has the image. It is mostly named as its tag is."""
+    values = [data.get(tag), data.get("image"), *data.values()]
+    names = [_path_of(value) for value in values if isinstance(value, str)]
     with_suffix = [name for name in names if written_path(name).suffix.lower() in SUFFIXES]
     return (with_suffix or names)[0][:MAX_NAME]
 
@@ -109,7 +117,9 @@ def _names_before_upload(names: set[str]) -> dict[str, str]:
     """Label Studio puts eight letters before an upload's name. Two uploads with one name cannot both be one file."""
     uploads = defaultdict(list)
     for name in names:
-        uploads[UPLOAD_PREFIX.sub("", written_path(name).name)].append(name)
+        stored = written_path(name).name
+        if prefix := UPLOAD_PREFIX.match(stored):
+            uploads[stored[prefix.end() :]].append(name)
     return {same[0]: original for original, same in uploads.items() if len(same) == 1}
 
 

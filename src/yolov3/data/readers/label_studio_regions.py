@@ -25,6 +25,8 @@ def region_boxes(reading: Reading, path: Path, regions: Iterable[Region], image:
                 by_shape.setdefault(corners, []).append(region)
             elif "x" in value:
                 reading.report("note", path, f"the points on {image} outline no object and are not used; draw a box")
+        if len({part.get("to_name") for parts in by_shape.values() for part in parts}) > 1:
+            raise LabelError(f"the task of {image} has regions on several images; give each image a task of its own")
         for place, (corners, parts) in enumerate(by_shape.items(), 1):
             where = f"region {place} of {image}"
             notes = [text for part in parts for text in (part.get("meta") or {}).get("text") or ()]

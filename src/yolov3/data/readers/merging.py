@@ -33,6 +33,7 @@ def merge(parts: Mapping[Path, Reading]) -> Reading:
             images[record.image.name].append(record.image)
         merged.records += part.records
         merged.problems += part.problems
+        merged.has_unused_labels |= part.has_unused_labels
         names += own_names
         if part.labels() and not named_split(folder.name):  # a split is labelled as the rest is, whatever it lacks
             datasets.append(part)

@@ -23,7 +23,7 @@ OPEN_IMAGES_COLUMNS = {
 }
 TENSORFLOW_COLUMNS = {
     "image": ("filename", "imagename", "imagepath", "image", "file", "filepath", "path", "imageid"),
-    "class": ("class", "classname", "label", "labels", "category", "name"),
+    "class": ("classname", "labelname", "categoryname", "class", "label", "labels", "category", "name"),
     "xmin": ("xmin", "x1"),
     "ymin": ("ymin", "y1"),
     "xmax": ("xmax", "x2"),
@@ -99,11 +99,11 @@ def start_of(path: Path) -> str:
 
 
 def _table_layout(lines: list[str]) -> str | None:
-    """A table with scores holds a detector's results, and not labels."""
+    """A table with scores holds a detector's results. In one with x3, the first two corners are only an edge."""
     if header := find_header(lines, OPEN_IMAGES_COLUMNS):
         return None if "score" in header.titles else "open-images"
     header = find_header(lines, TENSORFLOW_COLUMNS)
-    return "tensorflow-csv" if header and {"score", "confidence", "conf"}.isdisjoint(header.titles) else None
+    return "tensorflow-csv" if header and {"score", "confidence", "conf", "x3"}.isdisjoint(header.titles) else None
 
 
 def _is_list(text: str) -> bool:

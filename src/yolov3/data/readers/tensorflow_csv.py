@@ -1,11 +1,19 @@
 """The CSV of TensorFlow's Object Detection API: filename, width, height, class, xmin, ymin, xmax, ymax."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from yolov3.data.readers.documents import DocumentImages, Files
 from yolov3.data.readers.signs import TENSORFLOW_COLUMNS
-from yolov3.data.readers.table_boxes import FLAG_COLUMNS, row_boxes, rows_by_image, spreadsheet_key, unify_letter_case
+from yolov3.data.readers.table_boxes import (
+    CORNERS,
+    FLAG_COLUMNS,
+    row_boxes,
+    rows_by_image,
+    spreadsheet_key,
+    unify_letter_case,
+)
 from yolov3.data.readers.tables import Row, Table
 from yolov3.data.records import LabelError, Reading, Record, are_fractions, recorded_size
 
@@ -29,9 +37,7 @@ def read_tensorflow_csv(root: Path, paths: Sequence[Path], files: Files) -> Read
                 reading.report("note", table.path, "this row names no image or class, and is not used", own[0].line)
                 continue
             with reading.skipping(table.path, own[0].line):
-                image, split = images.find(table.path, name, own[0].cells.get("subset", ""))
-                boxes = row_boxes(table, own)
-                records.append(Record(table.path, image, boxes, split, _size(table, own[0]), written=name))
+                records += _records(table, images, name, own)
         is_relative = are_fractions(box for record in records for box in record.boxes)  # as in TensorFlow's records
         for record in records:
             record.is_relative = is_relative
@@ -41,8 +47,25 @@ def read_tensorflow_csv(root: Path, paths: Sequence[Path], files: Files) -> Read
     return reading
 
 
-def _size(table: Table, row: Row) -> tuple[float, float]:
+def _records(table: Table, images: DocumentImages, name: str, rows: list[Row]) -> list[Record]:
+    """A split column may tell namesakes apart. If it only divides one image's rows, the first row decides."""
+    by_subset = defaultdict(list)
+    for row in rows:
+        by_subset[row.cells.get("subset", "")].append(row)
+    records: dict[Path, Record] = {}
+    for subset, own in by_subset.items():
+        image, split = images.find(table.path, name, subset)
+        if image not in records:
+            records[image] = Record(table.path, image, [], split, _image_size(table, own[0]), written=name)
+        records[image].boxes += row_boxes(table, own)
+    return list(records.values())
+
+
+def _image_size(table: Table, row: Row) -> tuple[float, float]:
+    """(0, 0) if it is not known. Some scripts put the box's own size into those columns."""
     try:
-        return recorded_size(table.number(row, "width"), table.number(row, "height"))
+        width, height, left, top, right, bottom = (table.number(row, field) for field in ("width", "height", *CORNERS))
     except LabelError:
         return 0, 0
+    is_size_of_box = abs(right - left - width) <= 1 and abs(bottom - top - height) <= 1
+    return (0, 0) if is_size_of_box else recorded_size(width, height)
