@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support import REAL_MODELS, error, noise, reference, write
 
 from yolov3 import Detector, Yolov3Error, load_model, save_model
-from yolov3.formats.cfg import format_cfg, read_cfg
+from yolov3.formats.cfg import read_cfg
+from yolov3.formats.cfg_writing import format_cfg
 
 CFG = """[net]
 width=64

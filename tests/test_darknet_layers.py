@@ -10,7 +10,8 @@ from darknet_cfgs import CFGS, STEM, conv, head, section, seeded_model
 from support import error, noise, reference, write
 
 from yolov3 import Detector, Yolov3Error, export, load_model, save_model
-from yolov3.formats.cfg import format_cfg, read_cfg
+from yolov3.formats.cfg import read_cfg
+from yolov3.formats.cfg_writing import format_cfg
 from yolov3.model.network import Network
 from yolov3.ops.boxes import xyxy_to_cxcywh
 from yolov3.ops.candidates import decode_heads

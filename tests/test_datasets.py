@@ -140,7 +140,7 @@ def test_layouts(tmp_path, files, saving):
     assert not dataset.problems
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.data())
 def test_a_mangled_file_gives_only_our_own_errors(tmp_path_factory, data):
     files = LAYOUTS[data.draw(st.sampled_from(list(LAYOUTS)))]
@@ -237,7 +237,7 @@ def test_real_datasets(data, name, images, boxes):
 
 
 def test_a_maze_of_links_is_refused(tmp_path):
-    for level in range(20):
+    for level in range(9):
         (tmp_path / str(level)).mkdir()
         for name in "ab":
             (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))

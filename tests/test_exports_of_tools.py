@@ -281,3 +281,16 @@ def test_createml_files_that_were_renamed_with_their_images(tmp_path):
     }
     dataset = open_dataset(build(tmp_path, files | {"1.jpg": None, "2.jpg": None}))
     assert contents(dataset) == {"1": DOG, "2": []}
+
+
+@pytest.mark.parametrize("value", [{"rle": [0]}, {"bitmasklabels": ["dog"]}, {"vertices": [{"x": 1, "y": 2}]}])
+def test_a_label_studio_region_that_cannot_be_read_is_no_background(tmp_path, value):
+    dataset = read(tmp_path, "export.json", [task(REGION), task({"value": value}, image="b.jpg")], ["a.jpg", "b.jpg"])
+    assert contents(dataset) == {"a": DOG}
+    assert "b.jpg has" in problems(dataset, "skipped")["export.json"]
+
+
+def test_class_numbers_that_became_decimals(tmp_path):
+    build(tmp_path, {"classes.txt": "cat\ndog\n"})
+    rows = "a.jpg,128,64,1.0,16.0,8.0,48.0,40.0\nb.jpg,128,64,,,,,\n"
+    assert contents(read(tmp_path, "labels.csv", TENSORFLOW + rows, ["a.jpg", "b.jpg"])) == {"a": DOG, "b": []}

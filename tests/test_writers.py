@@ -1,6 +1,7 @@
 """Whatever is written reads back the same."""
 
 import json
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +37,7 @@ def random_sample(rng, path, orientation):
 def test_random_labels_on_turned_photos_read_back(tmp_path, format):
     rng = np.random.default_rng(1)
     files = ["a.jpg", "A.png", "b c+d#%20&.JPG", "狗.v2.jpg", "classes.jpg", "val.jpg"]
+    files += [] if sys.platform == "win32" else ['"quoted".jpg']
     splits = {
         split: [random_sample(rng, tmp_path / split / name, int(rng.integers(1, 9))) for name in files]
         for split in ("train", "val", "test")

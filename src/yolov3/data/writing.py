@@ -1,6 +1,7 @@
 """Write a copy of a dataset, images included."""
 
 import logging
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from yolov3.utils.signals import uninterrupted
 
 log = logging.getLogger(__name__)
 UNFINISHED = ".{}.part"
+PATH_SYNTAX = re.compile(r'[\\"]')  # which a reader takes for a folder's end, or for quotes round the path
 KEEP_ANY_NAME = ("yolo", "coco")
 
 
@@ -90,7 +92,7 @@ class UniqueNames:
         self._uses = {stem.casefold(): 1 for stem in taken_stems}
 
     def __call__(self, path: Path) -> str:
-        original = NOT_IN_XML.sub("_", path.stem).replace("\\", "_").strip() or "image"
+        original = PATH_SYNTAX.sub("_", NOT_IN_XML.sub("_", path.stem)).strip() or "image"
         stem = original
         while stem.casefold() in self._uses:
             self._uses[original.casefold()] += 1

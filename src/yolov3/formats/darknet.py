@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from yolov3.errors import ModelError
-from yolov3.formats.cfg import Config, format_cfg
+from yolov3.formats.cfg import Config
+from yolov3.formats.cfg_writing import format_cfg
 from yolov3.formats.stored import Shapes, refuse_impostor, stored_weights
 from yolov3.model.graph import Graph
 from yolov3.model.model import Model, numbered_names, weight_layout, weight_shapes

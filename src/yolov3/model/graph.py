@@ -173,6 +173,9 @@ class Yolo:
     def channels(self) -> int:
         return len(self.mask) * (objectness_channel(self.kind) + 1 + self.classes)
 
+    def with_scaled_anchors(self, scale: float) -> "Yolo":
+        return replace(self, anchors=tuple((width * scale, height * scale) for width, height in self.anchors))
+
 
 Layer = Conv | Shortcut | Sum | Multiply | Route | Upsample | Reorg | MaxPool | AvgPool | Softmax | Dropout | Yolo
 

@@ -10,6 +10,14 @@ from yolov3.data.records import IGNORE_FLAGS, Box, LabelError, Reading, class_na
 from yolov3.data.shapes import Corners, bounds, ellipse_bounds
 
 Region = dict[str, Any]
+# By a key of their values. Passing over such a region would teach its object as background.
+UNREADABLE = {
+    "rle": "brush strokes",
+    "bitmasklabels": "bitmasks",
+    "imageDataURL": "bitmasks",
+    "vertices": "vector paths",
+    "sequence": "video tracks",
+}
 
 
 def region_boxes(reading: Reading, path: Path, regions: Iterable[Region], image: str) -> list[Box]:
@@ -19,8 +27,8 @@ def region_boxes(reading: Reading, path: Path, regions: Iterable[Region], image:
     with expecting(f"a region of {image} lacks its position or its labels"):
         for region in regions:
             value = region.get("value") or {}
-            if "rle" in value or "sequence" in value:
-                raise LabelError(f"{image} has brush strokes or video tracks, which cannot be read; draw rectangles")
+            if kind_name := next((name for key, name in UNREADABLE.items() if key in value), None):
+                raise LabelError(f"{image} has {kind_name}, which cannot be read; draw rectangles")
             if corners := _corners(region, f"a region of {image}"):
                 by_shape.setdefault(corners, []).append(region)
             elif "x" in value:

@@ -1,5 +1,6 @@
 """What the TensorFlow and Open Images CSV files share: an image, a class and four corners in each row."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -34,6 +35,8 @@ def _box(table: Table, row: Row) -> Box:
     left, top, right, bottom = (table.number(row, corner) for corner in CORNERS)
     kind = CROWD if is_set(row.cells.get("crowd")) else DIFFICULT if is_set(row.cells.get("difficult")) else ORDINARY
     name = class_name(row.cells.get("class"), "this row", row.line)
+    if whole := re.fullmatch(r"(\d+)[.,]0+", name):  # pandas writes class 2 so, if its column has an empty cell
+        name = whole[1]
     return Box(name, (left, top, right, bottom), kind, line=row.line)
 
 
