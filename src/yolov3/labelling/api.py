@@ -170,7 +170,7 @@ def _unlabelled(
     resolved = [x if x in labelled or destination.holds(x) else copies.find(x) or x for x in images]
     waiting = dict.fromkeys(image for image in resolved if image not in labelled)
     for image in destination.clashing(list(waiting)):
-        skip(ImageError(f"{image} would share its label file with another image; rename one of them"))
+        skip(ImageError(f"{image} needs a label file whose name has another use; rename the image"))
         del waiting[image]
     return list(waiting), len(labelled.intersection(resolved))
 

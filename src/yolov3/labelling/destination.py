@@ -74,11 +74,11 @@ class Destination:
         return own, shared
 
     def clashing(self, photos: Sequence[Path]) -> list[Path]:
-        """Photos in the folder that would share a label file with another image, as a.jpg and a.png do."""
+        """Photos in the folder that would share a label file, as a.jpg and a.png do, or take the list of classes."""
         if not self._writer.has_file_per_image:
             return []
         label_files = {image: self._label_file(path) for image, path in self._inner_paths.items()}
-        users = Counter(label_files.values())
+        users = Counter([*label_files.values(), self.folder / NAMES_FILE])
         return [photo for photo in photos if self.holds(photo) and users[label_files[photo]] > 1]
 
     def add(self, samples: Sequence[Sample], labelling: Labelling) -> list[Path]:
