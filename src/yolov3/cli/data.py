@@ -64,13 +64,15 @@ def check(
     from yolov3.data.opening import open_dataset
 
     detector = suspects = None
+    names = given.get("names")
     if model is not None:
-        from yolov3.labelling.suspects import load_detector, suspects_in
+        from yolov3.labelling.suspects import dataset_names, load_detector, suspects_in
 
         detector = load_detector(model, given)
+        names = dataset_names(data, given)
     elif unused := [name for name in given if name not in ("names", "imgsz", "tile", *only(DatasetOptions, given))]:
         raise Yolov3Error(f"--{unused[0]} is for the model that checks the labels; give --model too")
-    dataset = open_dataset(data, given.get("names"), **only(DatasetOptions, given))
+    dataset = open_dataset(data, names, **only(DatasetOptions, given))
     with progress_bar("Reading images", sum(map(len, dataset.splits.values()))) as update:
         dataset, _ = inspect_images(dataset, lambda: update(advance=1))
     dataset = _with_size_warning(dataset, detector, given)

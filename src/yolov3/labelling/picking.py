@@ -53,7 +53,7 @@ def pick_photos(
 def uncertainty(found: Detections, conf: np.ndarray) -> Uncertainty:
     """A box is most uncertain at its class's threshold `conf`, where keeping it is as likely right as wrong.
 
-    Only the most uncertain box counts. A sum would choose clutter, which takes long to correct and teaches less.
+    Only the most uncertain box counts. A sum would choose clutter, which takes the longest to correct.
     """
     is_counted = found.confidence > NEAR_MISS * conf[found.class_id]
     class_id = found.class_id[is_counted]

@@ -13,7 +13,7 @@ from yolov3.labelling.opinions import ask_model
 from yolov3.model.class_names import are_numbers
 from yolov3.options.data import DatasetOptions
 from yolov3.options.declaration import checked, only
-from yolov3.options.detection import DetectOptions, LoadOptions
+from yolov3.options.detection import DetectOptions, LoadOptions, Names
 from yolov3.options.labelling import SuspectOptions
 from yolov3.utils.notebook import in_notebook
 from yolov3.utils.terminal import progress_bar
@@ -32,7 +32,7 @@ def find_suspects(
     Only the classes that the model knows are checked. `names` is for whichever side has only numbers.
     """
     detector = load_detector(model, given)
-    dataset = open_quickly(data, names=given.get("names"), **only(DatasetOptions, given))
+    dataset = open_quickly(data, names=dataset_names(data, given), **only(DatasetOptions, given))
     dataset.report_problems()
     return suspects_in(dataset, detector, given, in_notebook() if progress is None else progress)
 
@@ -45,6 +45,14 @@ def load_detector(model: ModelLike | Detector | None, given: SuspectOptions) -> 
         options["names"] = names
         return Detector(model, **options)
     return detector
+
+
+def dataset_names(data: DatasetLike, given: SuspectOptions) -> Names:
+    """Names that were given for a Darknet model must not replace those of a dataset that has its own."""
+    parts = data if isinstance(data, list | tuple) else [data]
+    if "names" in given and not all(open_quickly(part).has_names for part in parts):
+        return given["names"]
+    return None
 
 
 def suspects_in(dataset: Dataset, detector: Detector, given: SuspectOptions, progress: bool) -> list[Suspect]:
