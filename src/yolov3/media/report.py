@@ -11,7 +11,7 @@ from urllib.parse import quote
 from PIL import Image
 
 from yolov3.media import charts
-from yolov3.media.drawing import Colour
+from yolov3.media.colours import Colour
 
 MAX_UNBROKEN_LETTERS = 22  # a table's cell with more may take several lines
 
