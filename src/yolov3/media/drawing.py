@@ -12,9 +12,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFont
 
 from yolov3.errors import Yolov3Error
-from yolov3.media.colours import Colour as Colour
-from yolov3.media.colours import class_colour as class_colour
-from yolov3.media.colours import class_colours, is_light, parse_colours, track_colour
+from yolov3.media.colours import Colour, class_colours, is_light, parse_colours, track_colour
 from yolov3.media.images import read_image
 from yolov3.media.label_layout import LabelLayout, Rectangle
 from yolov3.ops.size import Size
