@@ -38,10 +38,11 @@ def candidates(model, name):
 def grow(tmp_path):
     """What a run starts with, for a dataset of the given two classes."""
 
-    def start(model, names, keep="all"):
+    def start(model, names, keep="all", **given):
         save_model(model, tmp_path / "old.safetensors")
         dataset = open_dataset(square_dataset(tmp_path / "data", 2, names))
-        return starting_detector(dataset, make_settings({"model": tmp_path / "old.safetensors", "keep_classes": keep}))
+        settings = make_settings({"model": tmp_path / "old.safetensors", "keep_classes": keep, **given})
+        return starting_detector(dataset, settings)
 
     return start
 
@@ -79,6 +80,27 @@ def test_a_pyramid_with_no_class_left_is_dropped(grow, keep):
     assert joined(start).names == once.names and len(joined(start).graph.heads) == 4
     assert np.allclose(candidates(joined(start), kept), candidates(once, kept))
     assert np.allclose(candidates(start.model, relearned[0])[:, 4], candidates(once, relearned[0])[:, 4])
+
+
+@pytest.mark.parametrize(
+    ("defaults", "given", "change"),
+    [
+        ({}, {"imgsz": 64}, "at 64x64 instead of 128x128"),
+        ({}, {"tile": True}, "in tiles of 128 pixels instead of in whole images"),
+        ({"tile": True}, {"tile": False}, "in whole images instead of in tiles of 128 pixels"),
+        ({"tile": 96}, {"tile_size": 64}, "in tiles of 64 pixels instead of in tiles of 96 pixels"),
+    ],
+)
+def test_another_input_for_the_kept_classes_is_warned_of(grow, caplog, defaults, given, change):
+    grow(seeded(defaults=defaults), ("a", "b"), **given)
+    assert f"the kept classes will detect {change}" in caplog.text
+
+
+def test_the_kept_classes_otherwise_detect_as_they_did(grow, caplog):
+    old = seeded(resize="letterbox", resize_filter="nearest", padding=0, defaults={"tile": True, "agnostic": True})
+    grown = joined(grow(old, ("a", "b"), imgsz=128, tile=True))
+    assert (grown.resizer, grown.defaults) == (old.resizer, old.defaults)
+    assert "will detect" not in caplog.text
 
 
 def test_a_class_of_both_is_kept_or_learned_as_the_list_says(grow, caplog):

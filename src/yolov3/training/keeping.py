@@ -64,10 +64,33 @@ def plan_keeping(source: Model, dataset: Dataset, wish: Classes) -> Keeping:
         )
     names = [*(old_names[place] for place in sorted(old_names)), *new_names]
     places = [place if place in kept else None for place in sorted(old_names)] + [None] * len(new_names)
-    log.info("Keeping %d classes as they are, and learning %s on a pyramid of their own.", len(kept), _named(learned))
+    log.info("Keeping %d classes, and learning %s on a pyramid of their own.", len(kept), _named(learned))
     model = _without_silent_pyramids(with_classes(source, names, places))
     kept_names = [source.names[place] for place in kept]
     return Keeping(replace(model, defaults=_defaults_for(kept_names, source.defaults)), tuple(learned))
+
+
+def report_changed_input(source: Model, kept: Model) -> None:
+    """Both pyramids read one input, so the kept classes see images as the run does."""
+    if kept.size != source.size:
+        message = (
+            "warning: the kept classes will detect at %s instead of %s, which changes their boxes and may cost "
+            "accuracy. To keep them as they are, train with --imgsz %s."
+        )
+        log.warning(message, kept.size, source.size, source.size)
+    if (tiling := _tiling(kept)) != _tiling(source):
+        message = (
+            "warning: the kept classes will detect %s instead of %s, which changes their boxes and may cost "
+            "accuracy. To keep them as they are, leave out --tile, --no-tile and --tile-size."
+        )
+        log.warning(message, tiling, _tiling(source))
+
+
+def _tiling(model: Model) -> str:
+    tile = model.defaults.get("tile")
+    if not tile:
+        return "in whole images"
+    return f"in tiles of {max(model.size) if tile is True else tile} pixels"
 
 
 def report_forgetting(source: Model, dataset: Dataset) -> None:

@@ -25,7 +25,7 @@ from yolov3.options.training import Settings
 from yolov3.training.backbones import backbone_layers, shared_layers
 from yolov3.training.calibration import uncalibrated
 from yolov3.training.heads import check_trainable, copy_rows, first_class_row, with_class_count
-from yolov3.training.keeping import places_in, plan_keeping, report_forgetting
+from yolov3.training.keeping import places_in, plan_keeping, report_changed_input, report_forgetting
 from yolov3.training.pyramids import split_pyramids
 from yolov3.training.sampler import Stream
 from yolov3.training.training_images import training_views
@@ -62,6 +62,7 @@ def starting_detector(dataset: Dataset, settings: Settings) -> Start:
         kept, names = plan_keeping(source, dataset, settings["keep_classes"])
         own_defaults = {name: value for name, value in kept.defaults.items() if name != "tile"}
         kept = replace(kept, size=size, defaults=own_defaults | defaults)
+        report_changed_input(source, kept)
     elif is_detector:
         report_forgetting(source, dataset)
 
