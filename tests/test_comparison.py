@@ -56,13 +56,19 @@ def test_models_that_know_different_classes_are_compared_on_the_shared_ones(reds
     assert not comparison.most_different() and "different classes" in comparison.caveats()[0]
 
 
+def test_input_sizes_are_shown_if_they_differ(reds_and_blues):
+    assert "input" not in evaluate(reds_and_blues, [square_finder(), blind_to_blue()]).model_table()[0]
+    header, rows = evaluate(reds_and_blues, [square_finder(), square_finder(size=(64, 64))]).model_table()
+    assert [row[header.index("input")] for row in rows] == ["128x128", "64x64"]
+
+
 def test_models_without_a_shared_class(reds_and_blues, tmp_path):
     comparison = evaluate(
         reds_and_blues, [square_finder(("red", "x")), square_finder(("y", "blue"))], out=tmp_path / "o"
     )
     assert [list(scores.per_class) for scores in comparison] == [["red"], ["blue"]]
     assert "no class in common" in (tmp_path / "o/report.html").read_text("utf-8")
-    with pytest.raises(Yolov3Error, match="model 2 has none of the classes"):
+    with pytest.raises(Yolov3Error, match=r"model 2 has none of the classes.*other model alone.*--rename"):
         evaluate(reds_and_blues, [square_finder(), square_finder(("x", "y"))])
 
 

@@ -83,7 +83,11 @@ class Comparison:
             ap, ap50, voc07 = (percent(compared.headline()[name]) for name in ("AP", "AP50", "VOC07"))
             speed = f"{own['ms_per_image']:.1f}"
             rows.append([model, ap, ap50, speed, voc07, str(len(own.curves)), f"{compared['best_threshold']:g}"])
-        return ["model", "AP", "AP50", "ms per image", "VOC07", "classes", "best conf"], rows
+        header = ["model", "AP", "AP50", "ms per image", "VOC07", "classes", "best conf"]
+        inputs = [_input(scores) for scores in self]
+        if len(set(inputs)) == 1:
+            return header, rows
+        return [*header, "input"], [[*row, text] for row, text in zip(rows, inputs)]
 
     def class_table(self) -> Table:
         """Each class's AP and AP50 with each model, and with two models the change. "-" is a class that one lacks."""
@@ -130,6 +134,11 @@ class Comparison:
         by_index = {index: name for scores in self for index, name in zip(scores.curves, scores["per_class"])}
         shared = {index for index in by_index if all(index in scores.curves for scores in self)}
         return [by_index[index] for index in [*sorted(shared), *sorted(by_index.keys() - shared)]]
+
+
+def _input(scores: Evaluation) -> str:
+    protocol = scores["protocol"]
+    return str(protocol["imgsz"]) + (f", tiles of {protocol['tile']}" if protocol["tile"] else "")
 
 
 def _change(before: float | None, after: float | None) -> str:

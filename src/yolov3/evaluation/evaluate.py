@@ -152,7 +152,8 @@ class Evaluator:
         labelled = [self._dataset.names[index] for index in self._split.labelled]
         raise DatasetError(
             f"model {number} has none of the classes {listed(labelled)}. It has {listed(detector.names)}. "
-            "Rename the data's classes with --rename"
+            "It cannot be compared on this data, so evaluate the other model alone. "
+            "Use --rename only if the data has another name for one of its classes"
         )
 
     def _match(self, detector: Detector, needed: Sequence[int]) -> dict[int, int]:
