@@ -6,7 +6,7 @@ import pytest
 from support import RED, ROOT, save, square_dataset, squares
 from videos import make_video
 
-from yolov3 import load_model, save_model
+from yolov3 import export, load_model, save_model
 from yolov3.options.declaration import members
 from yolov3.options.training import Settings
 
@@ -24,6 +24,8 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         save(squares((1, 1, RED)), tmp_path / name)
     make_video(tmp_path / "road.mp4", [squares()] * 3)
     text = page.read_text("utf-8")
+    if "opencv4.onnx" in text:
+        export("my.weights", out="opencv4.onnx", fixed_size=True, decode=True, imgsz=416)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         if "readNetFromONNX" not in example or int(cv2.__version__[0]) >= 5:
             exec(example, {})

@@ -1,6 +1,7 @@
 """export --conf and --fixed-size."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -116,6 +117,28 @@ def test_other_runtimes_run_fixed_size_files(tmp_path, runtime, python):
     for path, outputs in expected.items():
         found = np.load(path.with_suffix(".npz"))
         assert error([found[name] for name in outputs], list(outputs.values())) < 1e-4, path.name
+
+
+@pytest.mark.skipif(not OPENCV4.exists(), reason="needs OpenCV 4 (run make test)")
+@pytest.mark.parametrize(("stretch", "size"), [(False, (832, 448)), (True, (832, 832))])
+def test_the_manuals_code_for_opencv_4(tmp_path, stretch, size):
+    """The boxes overlap a little, so NMS would drop one if it took their corners for sizes."""
+    model = square_finder()
+    model.weights[2].bias[2:4] = np.log(1.25)
+    export(model, out=tmp_path / "opencv4.onnx", fixed_size=True, decode=True, imgsz=416)
+    cells = [(20, 9, RED), (21, 9, RED), (3, 2, BLUE)]
+    save(squares(*cells, size=(size[0] // 2, size[1] // 2), scale=2), tmp_path / "street.jpg", quality=95)
+    code = re.search(r"```python\n(import cv2.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)[1]
+    code = code.replace("STRETCH = False", f"STRETCH = {stretch}")
+    printed = subprocess.check_output([OPENCV4, "-c", code], cwd=tmp_path, text=True)
+    rows = np.delete(np.loadtxt(printed.splitlines()), 1, axis=1)
+    assert sorted(rows.tolist()) == [[0, 636, 284, 676, 324], [0, 668, 284, 708, 324], [1, 92, 60, 132, 100]]
+
+
+def test_the_export_says_who_applies_its_thresholds(cli, model_file):
+    given = ["export", "-m", model_file, "--conf", "red=0.9", "--iou", "0.3"]
+    assert "--conf red=0.9 --iou 0.3. In another runtime, your program must" in cli(*given, "--out", "a.onnx").err
+    assert "your program" not in cli(*given, "--nms", "--out", "b.onnx").err
 
 
 def test_repeated_flags_join(cli, model_file):

@@ -91,6 +91,8 @@ def _tell_of_limits(model: Model, format: ExportFormat, settings: ExportOptions)
     defaults = model.defaults
     if format == "darknet" and defaults:
         log.warning("Darknet files cannot hold the model's own %s; give that when you detect.", ", ".join(defaults))
+    elif format == "onnx" and not settings["nms"] and (given := _threshold_flags(model)):
+        log.info("Only yolov3 applies its %s. In another runtime, your program must do that.", given)
     elif "conf" in defaults:
         log.info("Its default is --conf %s", as_text(defaults["conf"]))
     if format == "darknet" and (model.resize_filter, model.padding) != ("bilinear", GREY):
@@ -106,6 +108,10 @@ def _tell_of_limits(model: Model, format: ExportFormat, settings: ExportOptions)
         log.warning("ONNX's NMS goes by plain IoU within each class. This model's does not, so a few boxes may differ.")
     if format == "onnx" and defaults.get("tile"):
         log.warning("This model detects in tiles. Another program that runs the file must cut the tiles itself.")
+
+
+def _threshold_flags(model: Model) -> str:
+    return " ".join(f"--{name} {as_text(model.defaults[name])}" for name in ("conf", "iou") if name in model.defaults)
 
 
 def _write_and_check(model: Model, format: ExportFormat, path: Path, settings: ExportOptions) -> float:
