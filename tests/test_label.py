@@ -132,6 +132,46 @@ def test_a_prepared_list_of_classes_is_followed(photos, detector):
     assert boxes(photos) == EXPECTED
 
 
+@pytest.mark.parametrize("format", WRITERS)
+def test_renamed_classes_merge(format, photos, detector, tmp_path):
+    result = label(photos, detector, out=tmp_path / "out", format=format, rename="red=square,blue=square")
+    assert result.boxes == {"square": 2} and open_dataset(tmp_path / "out").names == ("square",)
+
+
+@pytest.mark.parametrize(
+    ("given", "names", "counts"),
+    [
+        ({"classes": "blue"}, ("blue",), {"blue": 1}),
+        ({"classes": "blue,0"}, ("blue", "red"), {"blue": 1, "red": 1}),
+        ({"rename": {"blue": "sky"}}, ("red", "sky"), {"red": 1, "sky": 1}),
+        ({"rename": "blue=red", "classes": "red"}, ("red",), {"red": 2}),
+        ({"rename": "red=x,blue=x", "classes": "blue"}, ("x",), {"x": 1}),
+        ({"rename": "red=blue,blue=red", "classes": "red"}, ("red",), {"red": 1}),
+        ({"rename": "blue=sky", "conf": "0.3,sky=1"}, ("red", "sky"), {"red": 1}),
+    ],
+)
+def test_a_new_dataset_lists_the_chosen_classes(given, names, counts, photos, detector, tmp_path):
+    assert label(photos, detector, out=tmp_path / "out", **given).boxes == counts
+    assert open_dataset(tmp_path / "out").names == names
+
+
+def test_renamed_classes_take_the_folders_numbers(cli, photos, model_file):
+    write(photos / "classes.txt", "cat\nsky\n")
+    assert cli("label", photos, "-m", model_file, "--out", photos, "--rename", "blue=sky").status == 0
+    assert boxes(photos) == {"a.png": [], "b.png": [("sky", box_of(5, 2))]}
+
+
+def test_classes_without_names_keep_their_numbers(photos, tmp_path):
+    label(photos, Detector(square_finder(("0", "1"))), out=tmp_path / "out", classes=1)
+    assert (tmp_path / "out/labels/train/b.txt").read_text().startswith("1 ")
+
+
+def test_a_list_of_classes_is_told_what_it_lacks(photos, detector):
+    write(photos / "classes.txt", "red\nblue\n")
+    label(photos, detector, out=photos, format="labelme", rename="red=square,blue=square")
+    assert any("lacks the dataset's 'square'" in problem.message for problem in open_dataset(photos).problems)
+
+
 def test_folders_that_cannot_take_the_labels_are_refused_untouched(photos, detector, tmp_path):
     label(photos / "a.png", detector, out=tmp_path / "out")
     before = contents(tmp_path)

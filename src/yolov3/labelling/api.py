@@ -17,10 +17,11 @@ from yolov3.data.writers.base import Labelling
 from yolov3.detection.detections import Detections
 from yolov3.detection.detector import Detector
 from yolov3.detection.pipeline import OnError
-from yolov3.detection.request import class_ids, make_request
+from yolov3.detection.request import make_request
 from yolov3.detection.sources import expand, is_video
 from yolov3.errors import DatasetError, ImageError, VideoError, Yolov3Error, check_choice
 from yolov3.formats import ModelLike
+from yolov3.labelling.classes import LabelClasses
 from yolov3.labelling.destination import Destination
 from yolov3.labelling.existing import Copies, absolute, labelled_photos
 from yolov3.labelling.frames import save_distinct_frames
@@ -61,7 +62,8 @@ def label(
     """Write `photos` to the folder `out` as a dataset, with one label for each object that `model` finds.
 
     `photos` are images, videos, folders or patterns. Those that have labels already are left out, and no label is ever
-    replaced. Photos that are in `out` get their labels where they are, and the others are copied.
+    replaced. Photos that are in `out` get their labels where they are, and the others are copied. `rename` gives
+    the model's classes your own names.
     """
     check_choice("format", format, WRITERS)
     progress = in_notebook() if progress is None else progress
@@ -75,8 +77,10 @@ def label(
     files = _find_files(sources, skip)
     destination = Destination(Path(out).expanduser(), format)
     detector = as_detector(model, only(LoadOptions, given))
-    names, new_ids = destination.classes_for(detector.names)
-    options = _detect_options(given, detector, new_ids)
+    classes = LabelClasses(detector.names, given.get("rename"), given.get("classes"))
+    names, places = destination.classes_for(classes.names)
+    new_ids = {class_id: places[place] for class_id, place in classes.places.items() if place in places}
+    options = _detect_options(given, detector, classes, new_ids)
     request = make_request(detector.model, options)
     images = [file for file in files if not is_video(file)]
     labelled = destination.labelled | _labelled_elsewhere(images, sources, destination)
@@ -127,15 +131,16 @@ def _find_files(sources: Sequence[str], skip: OnError) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
-def _detect_options(given: LabelOptions, detector: Detector, new_ids: Mapping[int, int]) -> DetectOptions:
+def _detect_options(
+    given: LabelOptions, detector: Detector, classes: LabelClasses, new_ids: Mapping[int, int]
+) -> DetectOptions:
     """Only the classes that are both wanted and can be written."""
-    wanted = class_ids(given.get("classes"), detector.names)
-    classes = [class_id for class_id in new_ids if wanted is None or class_id in wanted]
-    if not classes:
+    if not new_ids:
         raise DatasetError("the folder to write to has none of those classes; give a new folder")
     options: DetectOptions = {**only(DetectOptions, given), "agnostic": True}
-    if len(classes) < len(detector.names):
-        options["classes"] = classes
+    options["classes"] = list(new_ids) if len(new_ids) < len(detector.names) else None
+    if "conf" in given:
+        options["conf"] = classes.model_conf(given["conf"])
     return options
 
 

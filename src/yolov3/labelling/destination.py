@@ -68,7 +68,10 @@ class Destination:
             raise DatasetError(f"the classes in {self.folder} have no names; list them in a {NAMES_FILE} there")
         shared = {index: place for index, place in enumerate(places) if place is not None}
         if not shared:
-            raise DatasetError(f"the model has none of the classes of {self.folder} ({listed(own)}); give a new folder")
+            raise DatasetError(
+                f"none of the classes to label ({listed(model_names)}) is in {self.folder}, which has {listed(own)}; "
+                "give a new folder, or give them its names with --rename"
+            )
         if others := [name for name, place in zip(model_names, places) if place is None]:
             log.warning("%s has no numbers for %s, so those are not labelled.", self.folder, listed(others))
         return own, shared

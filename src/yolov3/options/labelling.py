@@ -1,5 +1,6 @@
 """The options of pre-labelling photos, and of looking for mistakes in labels."""
 
+from collections.abc import Mapping
 from typing import Annotated, TypedDict
 
 from yolov3.options.data import DatasetOptions
@@ -9,6 +10,10 @@ from yolov3.options.detection import BoxOptions, Conf, Count, LoadOptions, Tile
 
 class LabelOptions(LoadOptions, BoxOptions, total=False):
     conf: Conf
+    rename: Annotated[
+        str | Mapping[str | int, str] | None,
+        Option("Your own names for the model's classes. Those that get one name become one.", metavar="OLD=NEW,..."),
+    ]
     pick: Annotated[
         Count | None, Option("Only so many photos: those the model is least sure of, and unlike each other.", None, "N")
     ]

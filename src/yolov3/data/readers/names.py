@@ -11,7 +11,7 @@ from yolov3.data.dataset import SPLIT_WORDS
 from yolov3.data.readers.signs import kind_of, start_of
 from yolov3.data.readers.yolo_index import Index
 from yolov3.data.records import MAX_NAMED_WARNINGS, Reading, read_json
-from yolov3.errors import FileError
+from yolov3.errors import FileError, listed
 from yolov3.media.images import SUFFIXES
 from yolov3.model.class_names import are_numbers, tidy_name
 from yolov3.options.detection import Names
@@ -196,4 +196,6 @@ def _report_unused(reading: Reading, found: list[Path]) -> None:
         if names != in_use[: len(names)]:
             is_reordered = reading.is_numbered and sorted(names) == sorted(in_use)
             message = f"its class names are not used; those in use start with {', '.join(in_use[:3])}"
+            if not reading.is_numbered and (lacking := [repr(name) for name in in_use if name not in names]):
+                message = f"it lacks the dataset's {listed(lacking)}, so its list of classes is not used"
             reading.report("warning" if is_reordered else "note", path, message)
