@@ -142,3 +142,10 @@ def test_a_rare_or_unfound_class_is_advised_the_threshold_for_all(tmp_path):
 
 def test_a_faultless_model_is_not_advised_the_lowest_threshold(tmp_path):
     assert 0.4 < evaluate(square_dataset(tmp_path, 2), square_finder()).best_threshold < 0.6
+
+
+@pytest.mark.parametrize(("right", "wrong"), [(0.143, 0.1415), (0.8, 0.2)])
+def test_a_single_class_has_one_best_threshold(tmp_path, right, wrong):
+    scores = scored(tmp_path, *coco_files([(0, 0, at(0))], [(0, 0, at(0), right), (0, 0, at(900), wrong)]))
+    own, overall = scores.table()[1]
+    assert own[1:] == overall[1:] and scores.best_f1 == 1 and wrong <= scores.best_threshold < right

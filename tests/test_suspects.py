@@ -56,6 +56,12 @@ def test_the_command_lists_each_mistake_once_under_its_kind(cli, root, model_fil
     assert "give --model too" in cli("data", "check", root, "--cfg", "a.cfg").err
 
 
+def test_the_command_counts_the_suspects_that_it_does_not_print(cli, root, model_file, monkeypatch):
+    plant(root)
+    monkeypatch.setattr("yolov3.cli.data.MAX_PRINTED_SUSPECTS", 3)
+    assert "... and 1 more, which the report lists" in cli("data", "check", root, "--model", model_file).out
+
+
 def test_right_labels_and_ignored_regions_raise_no_suspicion(root, detector):
     difficult = "<difficult>1</difficult>"
     add_image(root, "difficult", [("red", RED_BOX, difficult), ("blue", BLUE_BOX), ("red", box_of(7, 0), difficult)])

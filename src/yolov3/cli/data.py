@@ -116,6 +116,7 @@ def _write_report(dataset: "Dataset", suspects: "list[Suspect] | None", folder: 
 
 
 def _print_suspects(suspects: "list[Suspect]") -> None:
+    from yolov3.labelling.crops import MAX_ROWS
     from yolov3.labelling.mistakes import path_shortener
 
     short_path = path_shortener(suspects)
@@ -126,6 +127,8 @@ def _print_suspects(suspects: "list[Suspect]") -> None:
             for suspect in suspects[:MAX_PRINTED_SUSPECTS]
         ]
         print_table(["image", "suspicion", "box", "score"], rows, left=3)
+    if (more := len(suspects) - MAX_PRINTED_SUSPECTS) > 0:
+        print(f"... and {more:,} more, which {'the report' if len(suspects) <= MAX_ROWS else '--json'} lists")
 
 
 def _summary(dataset: "Dataset", counts: dict[str, list[int]]) -> dict[str, object]:

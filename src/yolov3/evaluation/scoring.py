@@ -13,7 +13,7 @@ from yolov3.evaluation.error_kinds import ERROR_KINDS, Verdict, count_kinds, jud
 from yolov3.evaluation.predictions import Predictions
 from yolov3.evaluation.result import Evaluation
 from yolov3.evaluation.thresholds import advised_conf, best_for_all
-from yolov3.evaluation.voc import IGNORED, TRUE_POSITIVE, Curve, Matches, match
+from yolov3.evaluation.voc import IGNORED, TRUE_POSITIVE, Curve, Matches, OperatingPoint, match
 from yolov3.ops.candidates import Candidates
 
 
@@ -33,7 +33,8 @@ def score(predictions: Predictions, names: Sequence[str], conf: float = 0) -> Ev
     per_class: dict[str, dict[str, Any]] = {}
     for index, curve in curves.items():
         name = f"{names[index]} ({index})" if names[index] in per_class else names[index]
-        per_class[name] = {**_class_scores(curve, coco, index, conf), **count_kinds(by_class[index])}
+        point = curve.at(best_threshold) if len(curves) == 1 else curve.best(conf)  # of equally good ones, the advised
+        per_class[name] = {**_class_scores(curve, coco, index, point), **count_kinds(by_class[index])}
 
     def mean(key: str) -> float:
         return float(np.mean([own[key] for own in per_class.values()]))
@@ -83,14 +84,14 @@ def _verdicts(
     return verdicts
 
 
-def _class_scores(curve: Curve, coco: CocoScores, index: int, conf: float) -> dict[str, Any]:
+def _class_scores(curve: Curve, coco: CocoScores, index: int, point: OperatingPoint) -> dict[str, Any]:
     """Precision, recall and F1 are at IoU 0.5 and at `threshold`, which is where the class's F1 is highest."""
     return {
         "boxes": curve.ground_truths,
         **coco.of_class(index),
         "voc07": curve.ap_11_points,
         "voc12": curve.ap_all_points,
-        **curve.best(conf)._asdict(),
+        **point._asdict(),
         "log_average_miss_rate": curve.log_average_miss_rate,
     }
 

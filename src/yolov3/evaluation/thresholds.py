@@ -1,6 +1,6 @@
 """The confidence thresholds that an evaluation advises."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,15 @@ THRESHOLDS = np.arange(201) / 200
 LEAST_BOXES = 10  # with fewer, a class's own best threshold is mostly chance
 
 
-def best_for_all(curves: Iterable[Curve], lowest: float) -> tuple[float, float]:
+def best_for_all(curves: Collection[Curve], lowest: float) -> tuple[float, float]:
     """The threshold at which the classes' mean F1 is highest, and that F1.
 
     Where a range of thresholds is equally good, its middle is the safest on other images.
     """
     thresholds = np.append(lowest, THRESHOLDS[lowest < THRESHOLDS])
     mean_f1 = np.mean([curve.f1(thresholds) for curve in curves], axis=0)
+    if len(curves) == 1 and (own := next(iter(curves)).best(lowest)).f1 > mean_f1.max():  # between two of THRESHOLDS
+        return own.threshold, own.f1
     best = np.flatnonzero(mean_f1 == mean_f1.max())
     return float(thresholds[best[len(best) // 2]]), float(mean_f1.max())
 
