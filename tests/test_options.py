@@ -64,6 +64,15 @@ def test_a_repeated_model_or_class_list_is_not_dropped_silently(cli, tmp_path, m
     assert done.status == 2 and "more than once" in done.err
 
 
+@pytest.mark.parametrize(
+    "command", ["train --keep-classes", "train --rename", "data check --rename", "data check --classes"]
+)
+def test_other_repeated_lists_are_refused_too(cli, command):
+    *words, flag = command.split()
+    done = cli(*words, "data", flag, "a=b", flag, "c=d")
+    assert done.status == 2 and f"{flag} is given more than once; put commas" in done.err
+
+
 def test_a_model_brings_its_own_thresholds(cli, tmp_path):
     path = yolov3.export(square_finder(), out=tmp_path / "m.onnx", nms=True, conf=0.9)
     faint = save(squares((2, 2, (195, 0, 0))), tmp_path / "a.png")

@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option, Typer
 
 from yolov3 import bundled
 from yolov3.cli import options
-from yolov3.cli.flags import with_flags
+from yolov3.cli.flags import Command, with_flags
 from yolov3.errors import Yolov3Error
 from yolov3.options.data import DatasetFormat, DatasetOptions, Unlabelled
 from yolov3.options.declaration import only
@@ -50,7 +50,7 @@ NewFolder = Annotated[Path, Option(metavar="DIR", help="A new folder for the cop
 Seed = Annotated[int, Option(min=0)]
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def check(
     data: Datasets,
@@ -180,7 +180,7 @@ def _problem_lines(dataset: "Dataset") -> Iterator[str]:
             yield f"note: the same goes for {len(problems) - 1:,} more files"
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def convert(
     data: Datasets,
@@ -199,7 +199,7 @@ def convert(
     _write(dataset, out, format, names_splits=writes_automatic_split or not dataset.is_split_seeded)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def split(
     data: Datasets,
@@ -225,7 +225,7 @@ def split(
     _write(replace(dataset, splits=splits, is_split_seeded=False), out, format or own)
 
 
-@app.command()
+@app.command(cls=Command)
 @with_flags
 def anchors(
     data: options.Data,

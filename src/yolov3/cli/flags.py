@@ -12,7 +12,12 @@ from typer.core import TyperCommand
 from yolov3.errors import Yolov3Error
 from yolov3.options.declaration import Option, alternatives, option_of, spelled_out, validate
 
-GIVEN_ONCE = {"model": "give one", "classes": "put commas between the names"}
+GIVEN_ONCE = {
+    "model": "give one",
+    "classes": "put commas between the names",
+    "keep_classes": "put commas between the names",
+    "rename": "put commas between the pairs",
+}
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -62,5 +67,5 @@ class Command(TyperCommand):
         _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
         for flag, count in Counter(occurrences).items():
             if count > 1 and flag.name in GIVEN_ONCE and not getattr(flag, "multiple", False):
-                raise Yolov3Error(f"--{flag.name} is given more than once; {GIVEN_ONCE[flag.name]}")
+                raise Yolov3Error(f"{flag.opts[0]} is given more than once; {GIVEN_ONCE[flag.name]}")
         return super().parse_args(ctx, args)
