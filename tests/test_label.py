@@ -172,6 +172,17 @@ def test_a_list_of_classes_is_told_what_it_lacks(photos, detector):
     assert any("lacks the dataset's 'square'" in problem.message for problem in open_dataset(photos).problems)
 
 
+@pytest.mark.parametrize(("format", "other"), [("coco", "cvat"), ("cvat", "label-studio"), ("label-studio", "coco")])
+def test_a_copy_keeps_the_models_mark(cli, format, other, photos, detector, tmp_path):
+    label(photos, detector, out=tmp_path / "out", format=format)
+    assert cli("data", "convert", "out", "--format", other, "--out", "copy").status == 0
+    assert [sample.is_model_labelled for sample in open_dataset("copy").samples()] == [True, True]
+
+    joined = cli("data", "convert", "out", square_dataset(tmp_path / "own", 2), "--format", other, "--out", "both")
+    assert "2 images have only a model's labels" in joined.err
+    assert not any(sample.is_model_labelled for sample in open_dataset("both").samples())
+
+
 def test_folders_that_cannot_take_the_labels_are_refused_untouched(photos, detector, tmp_path):
     label(photos / "a.png", detector, out=tmp_path / "out")
     before = contents(tmp_path)

@@ -94,6 +94,7 @@ class Sample:
     # Classes that its own dataset never labelled. It may show them, so they are neither background nor false alarms.
     unlabelled_classes: frozenset[int] = frozenset()
     confidence: np.ndarray | None = None  # of each box, for writing a model's labels
+    is_model_labelled: bool = False  # its file marks its labels as a model's, which no person has corrected
 
 
 @dataclass(frozen=True, eq=False)

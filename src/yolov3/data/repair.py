@@ -32,7 +32,16 @@ def make_sample(reading: Reading, record: Record, boxes: list[Box], size: Size, 
         unrepaired = _labels([box._replace(xyxy=_ordered(box.xyxy)) for box in boxes], class_ids)
     labels = _labels(repaired, class_ids)
     unlabelled = frozenset(class_ids[name] for name in record.unlabelled_classes) or NO_CLASSES
-    return Sample(record.image, size, labels, record.id, record.categories, unrepaired, unlabelled_classes=unlabelled)
+    return Sample(
+        record.image,
+        size,
+        labels,
+        record.id,
+        record.categories,
+        unrepaired,
+        unlabelled_classes=unlabelled,
+        is_model_labelled=record.is_model_labelled,
+    )
 
 
 def _ordered(xyxy: Corners) -> Corners:

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 UNFINISHED = ".{}.part"
 PATH_SYNTAX = re.compile(r'[\\"]')  # which a reader takes for a folder's end, or for quotes round the path
 KEEP_ANY_NAME = ("yolo", "coco")
+UNNAMED_MODEL = "an earlier model"
 
 
 def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> None:
@@ -35,7 +36,7 @@ def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> Non
     samples = dataset.split("all")  # refuses one without labels
     is_unsplit = dataset.is_split_seeded and not dataset.joined and not writer.needs_split
     splits = _entries({"": samples} if is_unsplit else dataset.splits, writer)
-    labelling = Labelling(dataset.names, category_ids=dataset.coco_ids(samples))
+    labelling = Labelling(dataset.names, _model_of(samples), dataset.coco_ids(samples))
     _warn_of_losses(samples, dataset.names, format)
     with _written_aside(out) as aside:
         for entries in splits.values():
@@ -45,6 +46,14 @@ def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> Non
         for name, text in _text_files(writer, splits, labelling):
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (aside / name).write_text(text, encoding="utf-8", errors="replace", newline="\n")
+
+
+def _model_of(samples: Sequence[Sample]) -> str | None:
+    """A mark covers all the labels of a copy, so it cannot be kept beside a person's."""
+    drafts = sum(sample.is_model_labelled for sample in samples)
+    if 0 < drafts < len(samples):
+        log.warning("%s images have only a model's labels. The copy does not tell them from the rest.", f"{drafts:,}")
+    return UNNAMED_MODEL if drafts == len(samples) else None
 
 
 def _text_files(writer: Writer, splits: Splits, labelling: Labelling) -> Files:
