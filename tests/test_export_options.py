@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from darknet_cfgs import CFGS, seeded_model
-from support import BLUE, RED, ROOT, error, noise, square_dataset, square_finder, squares, write
+from support import BLUE, RED, ROOT, error, noise, save, square_dataset, square_finder, squares, write
 
 import yolov3
 from yolov3 import Detector, Yolov3Error, bundled, load_model
@@ -120,19 +120,20 @@ def test_other_runtimes_run_fixed_size_files(tmp_path, runtime, python):
 
 
 @pytest.mark.skipif(not OPENCV4.exists(), reason="needs OpenCV 4 (run make test)")
-@pytest.mark.parametrize(("stretch", "size"), [(False, (832, 448)), (True, (832, 832))])
-def test_the_manuals_code_for_opencv_4(tmp_path, stretch, size):
+@pytest.mark.parametrize(("stretch", "height", "tall"), [(False, 224, 2), (True, 416, 1)])
+def test_the_manuals_code_for_opencv_4(tmp_path, stretch, height, tall):
     """The boxes overlap a little, so NMS would drop one if it took their corners for sizes."""
     model = square_finder()
     model.weights[2].bias[2:4] = np.log(1.25)
-    export(model, out=tmp_path / "opencv4.onnx", fixed_size=True, decode=True, imgsz=416)
+    yolov3.export(model, out=tmp_path / "opencv4.onnx", fixed_size=True, decode=True, imgsz=416)
     cells = [(20, 9, RED), (21, 9, RED), (3, 2, BLUE)]
-    save(squares(*cells, size=(size[0] // 2, size[1] // 2), scale=2), tmp_path / "street.jpg", quality=95)
+    save(squares(*cells, size=(416, height)).repeat(tall, 0).repeat(2, 1), tmp_path / "street.jpg", quality=95)
     code = re.search(r"```python\n(import cv2.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)[1]
     code = code.replace("STRETCH = False", f"STRETCH = {stretch}")
     printed = subprocess.check_output([OPENCV4, "-c", code], cwd=tmp_path, text=True)
     rows = np.delete(np.loadtxt(printed.splitlines()), 1, axis=1)
-    assert sorted(rows.tolist()) == [[0, 636, 284, 676, 324], [0, 668, 284, 708, 324], [1, 92, 60, 132, 100]]
+    at_the_input = rows / (1, 2, tall, 2, tall)
+    assert sorted(at_the_input.tolist()) == [[0, 318, 142, 338, 162], [0, 334, 142, 354, 162], [1, 46, 30, 66, 50]]
 
 
 def test_the_export_says_who_applies_its_thresholds(cli, model_file):
