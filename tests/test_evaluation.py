@@ -96,7 +96,8 @@ def test_voc_ap_worked_out_on_paper(tmp_path):
     assert scores.voc12 == pytest.approx((1 + 2 / 3 + 3 / 5) / 4)
     assert scores.voc07 == pytest.approx((3 * 1 + 3 * 2 / 3 + 2 * 3 / 5) / 11)
     a = scores["per_class"]["a"]
-    assert [a["threshold"], a["precision"], a["recall"], a["f1"]] == pytest.approx([0.69, 3 / 5, 3 / 4, 2 / 3])
+    # Any threshold under 0.7 keeps all five, and a single class gets the middle of that range.
+    assert [a["threshold"], a["precision"], a["recall"], a["f1"]] == pytest.approx([0.35, 3 / 5, 3 / 4, 2 / 3])
     # Eight of the nine rates allow no false positive, and the last allows one.
     assert a["log_average_miss_rate"] == pytest.approx((0.75**8 * 0.5) ** (1 / 9))
     assert list(scores["per_class"]) == ["a"]

@@ -26,7 +26,7 @@ class LabelClasses:
 
     def model_conf(self, conf: ConfLike) -> dict[str, float]:
         """The same thresholds, under the model's names."""
-        thresholds = {}
+        thresholds: dict[str, float] = {}
         for name, threshold in conf_entries(conf).items():
             own = [name] if name == OTHER_CLASSES else [self._model_names[index] for index in self._ids(name)]
             thresholds |= dict.fromkeys(own, threshold)
