@@ -243,6 +243,7 @@ def test_the_limit_is_ours_and_not_pillows(tmp_path, monkeypatch, name, options)
     path = save(SCENE, tmp_path / name, **options)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert read_image(path).size == read_header(path.read_bytes())[0] == (128, 64)
+    assert Image.MAX_IMAGE_PIXELS == 100
 
 
 def test_pillow_is_left_as_it_was_found():

@@ -1,7 +1,8 @@
-"""Open image files with Pillow's decoders, under our own limit, and without changing Pillow's settings."""
+"""Open image files with Pillow's decoders, under our own limit, and leave Pillow's settings as they were."""
 
 import struct
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib.util import find_spec
@@ -22,6 +23,7 @@ from PIL.TiffImagePlugin import (
 )
 
 MAX_PIXELS = 250_000_000
+TOO_LARGE = f"it is over the limit of {MAX_PIXELS // 10**6} megapixels"
 LARGEST_USUAL_TILE = 4096**2
 # Pillow knows more, but some of those start other programs.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
@@ -29,14 +31,16 @@ DARK_HIGH_BYTE = 16  # below it, the high bytes alone hold too little of the ima
 NATIVE_ORDER = "L" if sys.byteorder == "little" else "B"
 OTHER_ORDER = {"L": "B", "B": "L"}
 
+Opener = Callable[[IO[bytes], str], ImageFile]
+_lifting_limit = threading.Lock()
+
 
 def open_image(file: IO[bytes]) -> ImageFile:
     """Read the header. `Image.open` would refuse a phone's 200 megapixels, unless its limit were raised for all."""
     file.seek(0)
     for opener in _openers(file.read(16)):
-        file.seek(0)
         with suppress(SyntaxError, IndexError, TypeError, struct.error):  # how a decoder declines a file
-            image = opener(file, "")
+            image = _read_header(opener, file)
             _check_size(image)
             return image
     raise UnidentifiedImageError
@@ -98,7 +102,24 @@ def _byte_order(image: ImageFile) -> str:
     return NATIVE_ORDER
 
 
-def _openers(start: bytes) -> Iterator[Callable[[IO[bytes], str], ImageFile]]:
+def _read_header(opener: Opener, file: IO[bytes]) -> ImageFile:
+    with suppress(Image.DecompressionBombError, Image.DecompressionBombWarning):
+        file.seek(0)
+        return opener(file, "")
+    # Since Pillow 13.1, some decoders apply its limit themselves. It is lifted only while such a header is read.
+    with _lifting_limit:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+        try:
+            file.seek(0)
+            return opener(file, "")
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            raise ValueError(TOO_LARGE) from None
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _openers(start: bytes) -> Iterator[Opener]:
     """The decoders that may know a file that begins with `start`."""
     Image.preinit()
     for name in FORMATS:
@@ -118,7 +139,7 @@ def _openers(start: bytes) -> Iterator[Callable[[IO[bytes], str], ImageFile]]:
 def _check_size(image: ImageFile) -> None:
     pixels = image.width * image.height
     if pixels > MAX_PIXELS:
-        raise ValueError(f"it is over the limit of {MAX_PIXELS // 10**6} megapixels")
+        raise ValueError(TOO_LARGE)
     if isinstance(image, TiffImageFile):  # libtiff takes the memory for a whole tile
         tile_pixels = int(image.tag_v2.get(TILEWIDTH, 0)) * int(image.tag_v2.get(TILELENGTH, 0))
         if tile_pixels > max(2 * pixels, LARGEST_USUAL_TILE):
