@@ -44,7 +44,8 @@ def test_whole_seeded_yolov3(data):
     """With batch norm at work, a random network amplifies rounding some thirty times, far more than a trained one."""
     batch, others = np.split(photos((416, 416), 6), [2])
     model = calibrated(load_model("yolov3", allow_untrained=True), others)
-    assert error(Engine(model).forward(batch), reference(model, batch, torch.float32)) < 1e-2
+    # It is 0.9e-2 with the methods that are quickest on AVX2, and 1.1e-2 with those for AVX-512 VNNI.
+    assert error(Engine(model).forward(batch), reference(model, batch, torch.float32)) < 1.3e-2
 
 
 @pytest.mark.parametrize("name", REAL_MODELS)

@@ -84,8 +84,9 @@ def test_opencv_4_runs_our_darknet_files_with_the_same_boxes(tmp_path, photo, mo
     path = yolov3.export(bundled.MODEL_NAME, "darknet", tmp_path / "m", imgsz="384x256")
     np.save(tmp_path / "batch.npy", photo[None])
     files = [path.with_suffix(".cfg"), path, tmp_path / "batch.npy", tmp_path / "out.npz"]
-    subprocess.run([OPENCV4, ROOT / "tests/opencv_oracle.py", *files], check=True)
-    rows = np.vstack([value for name, value in np.load(files[-1]).items() if name.startswith("yolo")])
+    heads = map(str, yolov3.load_model(path).graph.heads)
+    subprocess.run([OPENCV4, ROOT / "tests/opencv_oracle.py", *files, *heads], check=True)
+    rows = np.vstack(list(np.load(files[-1]).values())[1::2])  # each head's raw output comes before its rows
     best = rows[rows[:, 5:].max(1).argmax()]
     expected = mobile(photo)
     centre = best[:2] * (384, 256)
