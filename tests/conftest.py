@@ -34,6 +34,10 @@ ARITHMETIC = {
     "kernels",
     "native_training",
     "options",
+    "optimizers",
+    "training",
+    "export",
+    "bundled",
 }
 
 
