@@ -34,7 +34,7 @@ def test_the_file_is_small_and_holds_our_architecture():
 
 
 def test_its_accuracy(data):
-    assert evaluate(data / "voc2007").voc07 > 0.6
+    assert evaluate(data / "voc2007").voc07 > 0.7
 
 
 def test_training_starts_from_it_and_leaves_its_first_layers(tmp_path):
