@@ -23,7 +23,7 @@ JOBS = [
     *(f"label {name}/images --format coco --out runs/label {pick}" for pick in ("", "--pick 50") for name in FOLDERS),
     *(f"eval {name} --split all" for name in (*FOLDERS, "b100", "b1000")),
     *(f"eval {name} --split all -m {name}.safetensors" for name in ("c1", "c601")),
-    *(f"eval {name} --split all -m yolov3-mobile -m copy.safetensors" for name in FOLDERS),
+    *(f"eval -m yolov3-mobile -m copy.safetensors --split all {name}" for name in FOLDERS),
     *(f"data {verb} {name}" for verb in ("check", "anchors") for name in (*DATASETS, "c601", "b1000")),
     *(f"data check {name} --model yolov3-mobile" for name in FOLDERS),
     *(f"data convert {name} --format coco --out runs/converted" for name in DATASETS),
