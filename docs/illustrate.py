@@ -1,5 +1,7 @@
-"""Make the images of how-it-works.md, and the README's."""
+"""Make the images of how-it-works.md and the README, from the PHOTO and the VIDEO that the README credits."""
 
+import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,9 @@ from yolov3.ops.size import Size
 
 FOLDER, YELLOW, WHITE = Path(__file__).with_name("images"), (255, 214, 10), (255, 255, 255)
 detector = Detector(bundled.MODEL_NAME)
-graph, photo = detector.model.graph, Image.open(bundled.SAMPLE_PHOTO)
+graph = detector.model.graph
+street, video = sys.argv[1:]
+photo = Image.open(street).crop((0, 52, 430, 564))
 photo = Image.fromarray(detector.model.resizer.fit(Size(*photo.size)).apply(np.asarray(photo)))
 heads = [(graph.strides()[index], head) for index, head in graph.heads.items()]
 
@@ -69,16 +73,25 @@ def decoding() -> list[Image.Image]:
 
 
 def suppression() -> list[Image.Image]:
-    before, after = detector(photo, conf=0.1, nms=False), detector(photo, conf=0.1)
+    before, after = detector(photo, conf=0.5, nms=False), detector(photo, conf=0.5)
     marks = [Mark(box, class_colour(label)) for box, label in zip(before.xyxy, before.class_id)]
     return [
-        titled(draw_marks(photo.copy(), marks), f"{len(before)} candidates above 0.1"),
+        titled(draw_marks(photo.copy(), marks), f"{len(before)} candidates above 0.5"),
         titled(after.draw(), "after NMS"),
     ]
+
+
+def animate_counting() -> None:
+    results = detector.stream(video, classes="person", line=[250, 130, 250, 400])
+    frames = [
+        found.draw().resize((480, 360), Image.Resampling.LANCZOS) for found in itertools.islice(results, 160, 300, 2)
+    ]
+    frames[0].save(FOLDER / "counting.webp", save_all=True, append_images=frames[1:], duration=160, quality=40)
 
 
 if __name__ == "__main__":
     save("grids.jpg", grids())
     save("decoding.jpg", decoding())
     save("nms.jpg", suppression())
-    detector(bundled.SAMPLE_PHOTO).save(FOLDER / "demo.jpg")
+    detector(street, conf=0.6).draw().save(FOLDER / "demo.jpg", quality=85)
+    animate_counting()
