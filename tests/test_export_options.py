@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 import pytest
 from darknet_cfgs import CFGS, seeded_model
-from support import BLUE, RED, ROOT, error, noise, save, square_dataset, square_finder, squares, write
+from PIL import Image
+from support import BLUE, RED, ROOT, error, save, square_dataset, square_finder, squares, write
 
 import yolov3
 from yolov3 import Detector, Yolov3Error, bundled, load_model
@@ -107,7 +108,8 @@ def test_other_runtimes_run_fixed_size_files(tmp_path, runtime, python):
     models.append(load_model(bundled.MODEL_NAME, imgsz="96x64"))
     expected = {}
     for number, model in enumerate(models):
-        images = onnx_input(noise(*model.size))
+        # Noise would leave a trained model only scores near 1e-7, which runtimes' sigmoids round differently.
+        images = onnx_input(np.asarray(Image.open(bundled.SAMPLE_PHOTO).resize(model.size))[None])
         for decode in (False, True):
             write_onnx(model, path := tmp_path / f"{number}-{decode}.onnx", decode, fixed_size=True)
             np.save(path.with_suffix(".npy"), images["images"])
