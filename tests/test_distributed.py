@@ -86,7 +86,6 @@ def test_a_killed_worker_or_ctrl_c_loses_no_checkpoint(cli, dataset, tmp_path):
     assert same_weights(tmp_path / "whole/last.safetensors", tmp_path / "broken/last.safetensors")
 
 
-@pytest.mark.sweep
 def test_torchrun_carries_on_after_a_worker_dies(dataset, tmp_path):
     arguments = [
         "-m",
