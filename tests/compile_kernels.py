@@ -24,7 +24,7 @@ from yolov3.backends.torch.fused import conv_kernels, selection_kernels
 from yolov3.backends.torch.fused.backend import FusedBackend
 from yolov3.backends.torch.fused.convolution import RAMPS, Convolution, aligned
 from yolov3.backends.torch.fused.selection import DeviceSelector, pack_rule
-from yolov3.model.graph import Activation, Conv
+from yolov3.model.layers import Activation, Conv
 from yolov3.ops.candidates import HeadLayout, Thresholds
 from yolov3.ops.decoding import HeadKind
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from test_kernels import seeded
 
-from yolov3.model.graph import Conv, MaxPool, Route, Shortcut, Upsample, Yolo
+from yolov3.model.layers import Conv, MaxPool, Route, Shortcut, Upsample, Yolo
 
 ANCHORS = ((6, 9), (14, 10), (20, 24))
 

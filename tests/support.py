@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from yolov3.model.graph import Conv, Graph, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Yolo
 from yolov3.model.model import ConvWeights, Model
 from yolov3.ops.size import Size
 

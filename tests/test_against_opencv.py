@@ -9,7 +9,8 @@ from darknet_cfgs import seeded_model
 from support import REAL_MODELS, ROOT, error, noise, photos, reference
 
 from yolov3 import Detector, export, load_model, save_model
-from yolov3.model.graph import Conv, Graph, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Yolo
 from yolov3.model.model import Model, seeded_weights
 from yolov3.ops.boxes import xyxy_to_cxcywh
 from yolov3.ops.candidates import Thresholds, decode_heads

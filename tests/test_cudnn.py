@@ -14,7 +14,7 @@ from yolov3 import Detector, bundled, load_model
 from yolov3.backends.torch.cuda_graphs import MAX_RECORDINGS, GraphCache
 from yolov3.backends.torch.cudnn import CudnnBackend, FewCanvases
 from yolov3.media.images import read_image
-from yolov3.model.graph import Conv
+from yolov3.model.layers import Conv
 from yolov3.ops.boxes import iou
 from yolov3.ops.resizing import Resizer
 from yolov3.ops.size import Size

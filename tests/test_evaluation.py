@@ -18,7 +18,8 @@ from yolov3.detection.pipeline import Pipeline
 from yolov3.evaluation.coco import FIGURES
 from yolov3.evaluation.plots import NOTHING, confusion
 from yolov3.evaluation.voc import Curve
-from yolov3.model.graph import Graph, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Yolo
 
 
 def pycocotools(truth, results):

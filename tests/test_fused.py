@@ -18,7 +18,7 @@ from yolov3.backends.torch.fused import tiles
 from yolov3.backends.torch.fused.backend import FusedBackend, has_kernels
 from yolov3.backends.torch.fused.convolution import Convolution
 from yolov3.backends.torch.fused.network import from_map, to_map
-from yolov3.model.graph import Activation, Conv, Dropout, MaxPool, Route, Shortcut
+from yolov3.model.layers import Activation, Conv, Dropout, MaxPool, Route, Shortcut
 from yolov3.model.network import Network
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's, about masked lanes and NaN

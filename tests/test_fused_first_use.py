@@ -15,7 +15,7 @@ from yolov3 import Yolov3Error
 from yolov3.backends.torch import choice
 from yolov3.backends.torch.fused import check, conv_kernels, selection_kernels
 from yolov3.backends.torch.fused.selection import pack_rule
-from yolov3.model.graph import Conv, Shortcut
+from yolov3.model.layers import Conv, Shortcut
 from yolov3.ops.size import Size
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's, about masked lanes and NaN

@@ -16,7 +16,7 @@ from yolov3.backends.torch.fused import selection
 from yolov3.backends.torch.fused.backend import FusedBackend
 from yolov3.backends.torch.fused.network import to_map
 from yolov3.backends.torch.fused.selection import DeviceSelector, pack_rule, read_selections
-from yolov3.model.graph import Conv, MaxPool
+from yolov3.model.layers import Conv, MaxPool
 from yolov3.ops.candidates import HeadLayout, Thresholds, decode_heads, select_boxes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's, about masked lanes and NaN

@@ -18,11 +18,11 @@ from yolov3.backends.native.kernels.dtypes import Float32, Int8, Int16
 from yolov3.backends.native.kernels.transforms import Transform
 from yolov3.backends.native.target import host_target, x86_target
 from yolov3.model.architectures import yolov3
-from yolov3.model.graph import (
+from yolov3.model.graph import Graph
+from yolov3.model.layers import (
     AvgPool,
     Conv,
     Dropout,
-    Graph,
     MaxPool,
     Multiply,
     Reorg,

@@ -10,7 +10,8 @@ from support import ROOT, error, noise, reference
 
 from yolov3 import Yolov3Error, export, load_model, save_model
 from yolov3.model.architectures import yolov3_tiny
-from yolov3.model.graph import Graph, Route, Yolo, renumbered
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Route, Yolo, renumbered
 from yolov3.model.model import Model, seeded_weights
 from yolov3.ops.size import Size
 

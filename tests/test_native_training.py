@@ -14,7 +14,8 @@ from yolov3.backends.native.kernels.direct import Window
 from yolov3.backends.native.training.batch_norm import Norm
 from yolov3.backends.native.training.convolution import Layer
 from yolov3.backends.native.training.passes import BatchSize, Executor, loaded_openmp
-from yolov3.model.graph import AvgPool, Conv, Graph, MaxPool, Route, Shortcut, Upsample
+from yolov3.model.graph import Graph
+from yolov3.model.layers import AvgPool, Conv, MaxPool, Route, Shortcut, Upsample
 from yolov3.model.model import seeded_weights
 from yolov3.model.network import ACTIVATIONS, Network
 from yolov3.ops.size import Size

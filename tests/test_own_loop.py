@@ -10,7 +10,8 @@ from support import BLUE, RED, box_of, noise, reference, square_dataset, squares
 from training_support import CFG
 
 from yolov3 import TorchModel, YoloLoss, Yolov3Error, load_model, save_model, train
-from yolov3.model.graph import Graph, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Yolo
 from yolov3.model.model import Model, seeded_weights
 from yolov3.ops.boxes import iou
 from yolov3.ops.candidates import Thresholds, decode_heads, select_boxes

@@ -12,7 +12,7 @@ from yolov3.options.detection import Cfg, Imgsz, Names
 from yolov3.utils.terminal import plain, print_table
 
 if TYPE_CHECKING:
-    from yolov3.model.graph import Layer
+    from yolov3.model.layers import Layer
     from yolov3.model.model import Model
 
 
@@ -79,29 +79,29 @@ def _resizing(model: "Model") -> str:
 
 
 def _settings(layer: "Layer") -> str:
-    from yolov3.model import graph
+    from yolov3.model import layers
 
     match layer:
-        case graph.Conv():
+        case layers.Conv():
             groups = f", {layer.groups} groups" if layer.groups > 1 else ""
             return f"{layer.size}x{layer.size}/{layer.stride}{groups}, {layer.activation}"
-        case graph.MaxPool():
+        case layers.MaxPool():
             return f"{layer.size}x{layer.size}/{layer.stride}"
-        case graph.Shortcut():
+        case layers.Shortcut():
             return f"from {layer.source}"
-        case graph.Sum():
+        case layers.Sum():
             weights = "" if layer.weighting == "none" else f", weights {layer.weighting}"
             return f"from {', '.join(map(str, layer.sources))}{weights}"
-        case graph.Multiply():
+        case layers.Multiply():
             return f"from {layer.source}, {layer.gains}"
-        case graph.Reorg():
+        case layers.Reorg():
             return f"/{layer.stride}"
-        case graph.Route():
+        case layers.Route():
             part = f", part {layer.group_id + 1} of {layer.groups}" if layer.groups > 1 else ""
             return f"from {', '.join(map(str, layer.sources))}{part}"
-        case graph.Upsample():
+        case layers.Upsample():
             return f"x{layer.stride}"
-        case graph.Yolo():
+        case layers.Yolo():
             anchors = " ".join(f"{width:.0f}x{height:.0f}" for width, height in layer.own_anchors)
             return anchors if layer.kind == "yolo" else f"{anchors}, {layer.kind}"
     return ""

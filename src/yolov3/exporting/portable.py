@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from yolov3.model.architectures import Builder
-from yolov3.model.graph import IMAGE, Activation, Conv, Multiply, Shortcut, Sum, renumbered
+from yolov3.model.graph import IMAGE
+from yolov3.model.layers import Activation, Conv, Multiply, Shortcut, Sum, renumbered
 from yolov3.model.model import ConvWeights, Model
 
 

@@ -7,13 +7,12 @@ from typing import NamedTuple, get_args
 
 from yolov3.errors import ModelError
 from yolov3.formats.cfg_sections import Section, read_sections
-from yolov3.model.graph import (
+from yolov3.model.graph import Graph, LayerError
+from yolov3.model.layers import (
     AvgPool,
     Conv,
     Dropout,
-    Graph,
     Layer,
-    LayerError,
     MaxPool,
     Multiply,
     Normalization,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, get_args
 
 from yolov3.errors import ModelError, located
-from yolov3.model.graph import Activation
+from yolov3.model.layers import Activation
 from yolov3.utils.files import read_lines
 
 ALIASES = {

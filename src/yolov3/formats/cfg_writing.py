@@ -4,19 +4,8 @@ from dataclasses import replace
 
 from yolov3.errors import ModelError
 from yolov3.formats.cfg import Config
-from yolov3.model.graph import (
-    Conv,
-    Graph,
-    Layer,
-    MaxPool,
-    Multiply,
-    Reorg,
-    Route,
-    Shortcut,
-    Sum,
-    Upsample,
-    Yolo,
-)
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Layer, MaxPool, Multiply, Reorg, Route, Shortcut, Sum, Upsample, Yolo
 
 
 def format_cfg(config: Config) -> str:

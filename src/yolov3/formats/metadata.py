@@ -10,7 +10,8 @@ import msgspec
 
 from yolov3.errors import ModelError, Yolov3Error
 from yolov3.model.class_names import whole_letters
-from yolov3.model.graph import Graph, Layer
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Layer
 from yolov3.model.limits import check_graph
 from yolov3.model.model import Model
 from yolov3.ops.resizing import GREY

@@ -7,7 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 from yolov3.formats.onnx_nodes import Dimensions, Nodes, Outputs, integers
-from yolov3.model.graph import Graph, Shape, Yolo
+from yolov3.model.graph import Graph, Shape
+from yolov3.model.layers import Yolo
 from yolov3.ops.decoding import MAX_LOG_SIZE, objectness_channel
 from yolov3.ops.size import Size
 

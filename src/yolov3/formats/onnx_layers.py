@@ -5,8 +5,8 @@ from functools import partial, reduce
 import numpy as np
 
 from yolov3.formats.onnx_nodes import Nodes, integers
-from yolov3.model.graph import (
-    IMAGE,
+from yolov3.model.graph import IMAGE
+from yolov3.model.layers import (
     LEAKY_SLOPE,
     Activation,
     AvgPool,

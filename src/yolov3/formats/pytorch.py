@@ -18,7 +18,8 @@ from yolov3.errors import ModelError, require
 from yolov3.formats.cfg import NEW_COORDS_SCALE, Config
 from yolov3.formats.stored import stored_weights
 from yolov3.model import architectures
-from yolov3.model.graph import Conv, Graph, Layer, MaxPool, Shortcut, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Layer, MaxPool, Shortcut, Yolo
 from yolov3.model.limits import check_graph
 from yolov3.model.model import BATCH_NORM_EPSILON, ConvWeights, Model, numbered_names, weight_shapes
 from yolov3.ops.size import Size

@@ -2,19 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from yolov3.model.graph import (
-    Activation,
-    AvgPool,
-    Conv,
-    Graph,
-    Layer,
-    MaxPool,
-    Route,
-    Shortcut,
-    Softmax,
-    Upsample,
-    Yolo,
-)
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Activation, AvgPool, Conv, Layer, MaxPool, Route, Shortcut, Softmax, Upsample, Yolo
 
 Anchors = tuple[tuple[float, float], ...]
 

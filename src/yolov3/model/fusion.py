@@ -8,7 +8,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from yolov3.model.graph import IMAGE, Activation, Conv, Dropout, Graph, Layer, Route, Shortcut, Yolo
+from yolov3.model.graph import IMAGE, Graph
+from yolov3.model.layers import Activation, Conv, Dropout, Layer, Route, Shortcut, Yolo
 
 
 @dataclass(frozen=True)

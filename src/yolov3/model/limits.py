@@ -5,13 +5,12 @@ import re
 from typing import get_args
 
 from yolov3.errors import ModelError, Yolov3Error
-from yolov3.model.graph import (
+from yolov3.model.graph import Graph, LayerError
+from yolov3.model.layers import (
     Activation,
     Conv,
     Gains,
-    Graph,
     Layer,
-    LayerError,
     MaxPool,
     Multiply,
     Normalization,

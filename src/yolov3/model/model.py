@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolov3.model.graph import Conv, Graph, Shortcut, Sum
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Shortcut, Sum
 from yolov3.ops.resizing import GREY, Resizer
 from yolov3.ops.size import Size
 from yolov3.options.choices import Resize, ResizeFilter

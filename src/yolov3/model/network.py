@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from yolov3.errors import Yolov3Error, summary
-from yolov3.model.graph import (
+from yolov3.model.graph import Graph
+from yolov3.model.layers import (
     LEAKY_SLOPE,
     AvgPool,
     Conv,
-    Graph,
     MaxPool,
     Multiply,
     Reorg,

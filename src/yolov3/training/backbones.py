@@ -3,7 +3,8 @@
 from itertools import takewhile
 
 from yolov3.model.architectures import mobilenet_backbone
-from yolov3.model.graph import AvgPool, Conv, Graph, Multiply, Shortcut
+from yolov3.model.graph import Graph
+from yolov3.model.layers import AvgPool, Conv, Multiply, Shortcut
 
 
 def shared_layers(a: Graph, b: Graph) -> int:

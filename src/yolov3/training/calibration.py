@@ -15,7 +15,7 @@ from yolov3.detection.detector import Detector
 from yolov3.errors import DatasetError, listed
 from yolov3.formats import ModelLike, load_model
 from yolov3.model.class_names import match_names
-from yolov3.model.graph import Conv, Yolo
+from yolov3.model.layers import Conv, Yolo
 from yolov3.model.model import ConvWeights, Model
 from yolov3.options.declaration import checked, only
 from yolov3.options.detection import BackendOptions

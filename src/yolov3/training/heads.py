@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from yolov3.errors import ModelError
-from yolov3.model.graph import Conv, Graph, Yolo
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, Yolo
 from yolov3.model.model import ConvWeights, Model
 from yolov3.ops.decoding import HeadKind, objectness_channel
 

@@ -14,7 +14,8 @@ from yolov3.backends.native.target import Target, host_target
 from yolov3.backends.native.training.batch_norm import Norm
 from yolov3.backends.native.training.convolution import Layer
 from yolov3.backends.native.training.passes import BatchSize, Executor, Pass, loaded_openmp
-from yolov3.model.graph import Conv, Graph, MaxPool
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Conv, MaxPool
 from yolov3.model.model import ConvWeights
 from yolov3.model.network import ConvBlock, Network
 from yolov3.ops.size import Size

@@ -13,7 +13,8 @@ from itertools import pairwise
 import numpy as np
 
 from yolov3.model.class_names import match_names
-from yolov3.model.graph import Graph, Layer, Route, Yolo, renumbered
+from yolov3.model.graph import Graph
+from yolov3.model.layers import Layer, Route, Yolo, renumbered
 from yolov3.model.model import Model
 from yolov3.training.backbones import backbone_layers
 from yolov3.training.heads import silent_classes, with_classes

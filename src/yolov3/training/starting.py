@@ -15,7 +15,8 @@ from yolov3.data.sizes import input_sizes
 from yolov3.errors import ModelError, Yolov3Error
 from yolov3.formats import load_model
 from yolov3.model.architectures import ARCHITECTURES, Builder
-from yolov3.model.graph import AvgPool, Graph, Shortcut
+from yolov3.model.graph import Graph
+from yolov3.model.layers import AvgPool, Shortcut
 from yolov3.model.limits import check_graph, parse_size
 from yolov3.model.model import ConvWeights, Model, weight_shapes
 from yolov3.ops.anchors import anchor_fit, fit_anchors

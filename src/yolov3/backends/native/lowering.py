@@ -27,20 +27,8 @@ from yolov3.backends.native.kernels.winograd import WinogradGemm, WinogradInput
 from yolov3.backends.native.operations import BYTES, DepthwiseOperation, Operation, RowOperation, Tensor, WeightedTerm
 from yolov3.backends.native.target import Target
 from yolov3.model.fusion import Node, fuse
-from yolov3.model.graph import (
-    IMAGE,
-    AvgPool,
-    Conv,
-    Graph,
-    MaxPool,
-    Multiply,
-    Reorg,
-    Route,
-    Shortcut,
-    Softmax,
-    Sum,
-    Upsample,
-)
+from yolov3.model.graph import IMAGE, Graph
+from yolov3.model.layers import AvgPool, Conv, MaxPool, Multiply, Reorg, Route, Shortcut, Softmax, Sum, Upsample
 from yolov3.ops.size import Size
 
 

@@ -16,7 +16,7 @@ from yolov3.backends.native.kernels.direct import PIXEL, Window
 from yolov3.backends.native.kernels.maps import Layout
 from yolov3.backends.native.kernels.packing import NEGLIGIBLE
 from yolov3.backends.native.kernels.runner import CALL_WORDS
-from yolov3.model.graph import Sum
+from yolov3.model.layers import Sum
 from yolov3.model.model import ConvWeights
 
 Call = tuple[int, ...]  # a kernel's address and its arguments

@@ -169,7 +169,7 @@ def _linker() -> Any:
 def _engine_version() -> bytes:
     engine = Path(__file__).parents[1]
     package = Path(__file__).parents[3]
-    constants = [package / name for name in ("model/graph.py", "ops/boxes.py", "ops/decoding.py")]
+    constants = [package / name for name in ("model/graph.py", "model/layers.py", "ops/boxes.py", "ops/decoding.py")]
     sources = [*constants, engine / "target.py", *sorted(engine.glob("*/*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + llvmlite.__version__.encode()).digest()
 

@@ -3,7 +3,7 @@
 import math
 
 from yolov3.backends.native.jit.values import FLOAT, INT32, Value, maximum, minimum
-from yolov3.model.graph import LEAKY_SLOPE, Activation
+from yolov3.model.layers import LEAKY_SLOPE, Activation
 
 # Adding this to a float rounds it to a whole number, which is left in the low bits.
 ROUNDER = 1.5 * 2**23

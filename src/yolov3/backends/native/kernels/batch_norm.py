@@ -11,7 +11,7 @@ from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.jit.control import cells, loop, runtime_spans
 from yolov3.backends.native.jit.values import FLOAT, Pointer, Value, constant, intrinsic, multiply_add, select
 from yolov3.backends.native.kernels.activation import activate
-from yolov3.model.graph import LEAKY_SLOPE, Activation
+from yolov3.model.layers import LEAKY_SLOPE, Activation
 
 # These never decrease, so a pool may pick its winner before them.
 PIECEWISE_LINEAR: tuple[Activation, ...] = ("linear", "leaky", "relu", "relu6")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from yolov3.backends.native.jit.values import Index, Pointer, Value
 from yolov3.backends.native.kernels.activation import activate
-from yolov3.model.graph import Activation
+from yolov3.model.layers import Activation
 
 
 class Layout(NamedTuple):

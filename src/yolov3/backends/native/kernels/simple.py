@@ -8,7 +8,7 @@ from yolov3.backends.native.jit.control import Variable, loop, runtime_spans, sp
 from yolov3.backends.native.jit.values import BYTE, FLOAT, Pointer, Value, constant, integer, maximum, minimum, select
 from yolov3.backends.native.kernels.activation import exp
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
-from yolov3.model.graph import Gains, MaxPool
+from yolov3.model.layers import Gains, MaxPool
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from yolov3.backends.native.operations import split
 from yolov3.backends.native.planning import Phase
 from yolov3.backends.native.target import Target
 from yolov3.backends.native.training.passes import OPERANDS, BatchSize, Pass, Resources
-from yolov3.model.graph import Activation
+from yolov3.model.layers import Activation
 from yolov3.utils.scratch import WORD
 
 STATISTICS = 4  # the vectors that the forward pass leaves for the backward one

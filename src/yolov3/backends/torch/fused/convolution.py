@@ -9,7 +9,7 @@ from torch import Tensor
 from yolov3.backends.torch.devices import Device
 from yolov3.backends.torch.fused import conv_kernels
 from yolov3.backends.torch.fused.tiles import DEPTHWISE, STEM, Tile, choose_tile, gemm_tiles
-from yolov3.model.graph import LEAKY_SLOPE, Conv
+from yolov3.model.layers import LEAKY_SLOPE, Conv
 from yolov3.model.model import ConvWeights
 
 ALIGNMENT = 16  # channels; the least depth of a product on tensor cores

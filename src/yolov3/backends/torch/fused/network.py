@@ -8,7 +8,8 @@ from yolov3.backends.torch.devices import Device
 from yolov3.backends.torch.fused.convolution import Convolution, aligned
 from yolov3.backends.torch.plain import empty_network, to_input
 from yolov3.model.fusion import Node, fuse
-from yolov3.model.graph import IMAGE, Conv
+from yolov3.model.graph import IMAGE
+from yolov3.model.layers import Conv
 from yolov3.model.model import Model
 from yolov3.model.network import ACTIVATIONS
 from yolov3.ops.size import Size
