@@ -25,7 +25,7 @@ from yolov3.media.images import ImageLike
 from yolov3.model.limits import check_size
 from yolov3.ops.size import Size
 from yolov3.options.declaration import checked, only, select
-from yolov3.options.detection import BackendOptions, Cfg, DetectOptions, DetectorOptions, Names, Reconnect
+from yolov3.options.detection import BackendOptions, Cfg, DetectOptions, DetectorOptions, LoadOptions, Names, Reconnect
 from yolov3.options.video import ImageOptions, StreamOptions
 from yolov3.utils.notebook import in_notebook
 from yolov3.utils.terminal import progress_bar
@@ -151,6 +151,17 @@ class Detector:
                 f"{len(found):,}",
             )
         return found
+
+
+def as_detector(model: ModelLike | Detector | None, options: LoadOptions) -> Detector:
+    """For functions that take either a model with the options to load it, or a detector that is ready."""
+    refuse_options_if_loaded(model, options)
+    return model if isinstance(model, Detector) else Detector(model, **options)
+
+
+def refuse_options_if_loaded(model: object, options: LoadOptions) -> None:
+    if isinstance(model, Detector) and options:
+        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(options)} when you make it")
 
 
 def _refuse_video(item: Any) -> ImageLike:

@@ -9,7 +9,7 @@ from typing import Any, Unpack, overload
 from yolov3 import bundled
 from yolov3.data.dataset import Dataset
 from yolov3.data.opening import DatasetLike
-from yolov3.detection.detector import Detector
+from yolov3.detection.detector import Detector, as_detector, refuse_options_if_loaded
 from yolov3.detection.request import LEAST_DEFAULT_MAX_DET, make_request
 from yolov3.errors import DatasetError, Yolov3Error, listed
 from yolov3.evaluation.coco import require_hotcoco
@@ -127,7 +127,7 @@ class Evaluator:
 
     def score_model(self, model: Scorable | None) -> Evaluation:
         options = only(LoadOptions, self._given)
-        detector = _detector(model, options)
+        detector = as_detector(model, options)
         classes = self._match(detector, self._split.labelled)
         predictions, settings = self._detect(detector, classes, "Detecting")
         return self._score(predictions, _identity(model, options) | settings)
@@ -135,7 +135,7 @@ class Evaluator:
     def compare(self, models: Sequence[Scorable]) -> Comparison:
         """Each model is scored on the classes that it knows, and again on those that all of them know."""
         options = _load_options(models, self._given)
-        detectors = list(map(_detector, models, options))
+        detectors = list(map(as_detector, models, options))
         # All are matched first, so that none is refused after another's long run.
         class_maps = [self._match_known(detector, number) for number, detector in enumerate(detectors, 1)]
         evaluations = []
@@ -236,12 +236,8 @@ def _refuse_conflicts(model: object, given: EvalOptions) -> None:
         raise Yolov3Error("the list of models is empty; leave it out to score the built-in one")
     if model is not None and "results" in given:
         raise Yolov3Error("give either a model or a results file to score")
-    if any(isinstance(item, Detector) for item in models) and (settled := only(LoadOptions, given)):
-        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(settled)} when you make it")
-
-
-def _detector(model: Scorable | None, options: LoadOptions) -> Detector:
-    return model if isinstance(model, Detector) else Detector(model, **options)
+    for item in models:
+        refuse_options_if_loaded(item, only(LoadOptions, given))
 
 
 def _identity(model: Scorable | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from yolov3.data.dataset import ORDINARY, Labels, Sample
 from yolov3.data.writers import WRITERS
 from yolov3.data.writers.base import Labelling
 from yolov3.detection.detections import Detections
-from yolov3.detection.detector import Detector
+from yolov3.detection.detector import Detector, as_detector
 from yolov3.detection.pipeline import OnError
 from yolov3.detection.request import make_request
 from yolov3.detection.sources import expand, is_video
@@ -25,7 +25,7 @@ from yolov3.labelling.classes import LabelClasses
 from yolov3.labelling.destination import Destination
 from yolov3.labelling.existing import Copies, absolute, labelled_photos
 from yolov3.labelling.frames import save_distinct_frames
-from yolov3.labelling.models import as_detector, model_name
+from yolov3.labelling.models import model_name
 from yolov3.labelling.picking import pick_photos
 from yolov3.ops.boxes import area
 from yolov3.options.data import DatasetFormat

@@ -1,21 +1,11 @@
-"""The model that a caller gave, in any of its forms."""
+"""The name of the model that a caller gave, in any of its forms."""
 
 import os
 from pathlib import Path
 
 from yolov3 import bundled
 from yolov3.detection.detector import Detector
-from yolov3.errors import Yolov3Error
 from yolov3.formats import ModelLike
-from yolov3.options.detection import LoadOptions
-
-
-def as_detector(model: ModelLike | Detector | None, options: LoadOptions) -> Detector:
-    if not isinstance(model, Detector):
-        return Detector(model, **options)
-    if options:
-        raise Yolov3Error(f"a Detector has its settings already; give {', '.join(options)} when you make it")
-    return model
 
 
 def model_name(model: ModelLike | Detector | None) -> str:

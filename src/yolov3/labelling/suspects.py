@@ -5,10 +5,9 @@ from typing import Unpack
 
 from yolov3.data.dataset import Dataset
 from yolov3.data.opening import DatasetLike, open_quickly
-from yolov3.detection.detector import Detector
+from yolov3.detection.detector import Detector, as_detector
 from yolov3.formats import ModelLike
 from yolov3.labelling.mistakes import Suspect, rank_suspects
-from yolov3.labelling.models import as_detector
 from yolov3.labelling.opinions import ask_model
 from yolov3.model.class_names import are_numbers
 from yolov3.options.data import DatasetOptions
