@@ -94,7 +94,7 @@ def evaluate(
 
 def save_evaluation(result: Evaluation | Comparison, dataset: Dataset, folder: Path) -> None:
     """A comparison has its own report, and a folder for each model's."""
-    from yolov3.evaluation.comparison_report import write_comparison_report  # Matplotlib takes half a second to import
+    from yolov3.evaluation.comparison_report import write_comparison_report  # only a saved result needs these
     from yolov3.evaluation.report import write_report
 
     def save(scores: Evaluation, folder: Path) -> Path:
