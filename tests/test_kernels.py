@@ -14,7 +14,7 @@ from yolov3.backends.native import Engine, chains, lowering
 from yolov3.backends.native.convolution import SeparableConvolution
 from yolov3.backends.native.costs import Method
 from yolov3.backends.native.jit import compiler
-from yolov3.backends.native.kernels.dtypes import Float32, Int8, Int16
+from yolov3.backends.native.kernels.dtypes import Float32, Int8, Int16, PairedInt16
 from yolov3.backends.native.kernels.transforms import Transform
 from yolov3.backends.native.target import host_target, x86_target
 from yolov3.model.architectures import yolov3
@@ -38,11 +38,11 @@ from yolov3.ops.size import Size
 HOST = host_target()
 # Where the processor lacks a target's instructions, LLVM builds the same vectors and sums out of others.
 TARGETS = {
-    "avx2": replace(HOST, lanes=8, registers=16, has_vnni=False),
-    "avx512-vnni": replace(HOST, lanes=16, registers=32, has_vnni=True),
-    "portable": replace(HOST, lanes=4, registers=32, has_vnni=False, multiplies_pairs=False),
+    "avx2": replace(HOST, lanes=8, registers=16, has_vnni=False, has_spare_adders=False),
+    "avx512-vnni": replace(HOST, lanes=16, registers=32, has_vnni=True, has_spare_adders=True),
+    "portable": replace(HOST, lanes=4, registers=32, has_vnni=False, multiplies_pairs=False, has_spare_adders=False),
 }
-TOLERANCE = {Float32: 2e-5, Int16: 1.5e-3, Int8: 8e-2}
+TOLERANCE = {Float32: 2e-5, Int16: 1.5e-3, PairedInt16: 1.5e-3, Int8: 8e-2}
 every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 TRANSFORMS = [*(Transform(tile) for tile in range(2, 7)), *(Transform(tile, 2) for tile in range(2, 5))]
 
@@ -81,7 +81,7 @@ def test_generated_matrices_filter_exactly(transform):
 @pytest.mark.parametrize(
     ("dtype", "transform"),
     [(Int16, x) for x in [None, *TRANSFORMS]]
-    + [(n, x) for n in (Float32, Int8) for x in (None, Transform(4), Transform(3, 2))],
+    + [(n, x) for n in (Float32, PairedInt16, Int8) for x in (None, Transform(4), Transform(3, 2))],
 )
 def test_convolution_at_every_edge(monkeypatch, target, dtype, transform):
     stride = transform.stride if transform else 1
@@ -128,7 +128,9 @@ def test_separable_convolutions_at_every_edge(monkeypatch, target, size, stride,
 
 
 @every_target
-@pytest.mark.parametrize(("dtype", "transform"), [(Int16, None), (Int16, Transform(4)), (Int8, None)])
+@pytest.mark.parametrize(
+    ("dtype", "transform"), [(Int16, None), (Int16, Transform(4)), (PairedInt16, None), (Int8, None)]
+)
 @pytest.mark.parametrize("scale", [0, 1e-9, 1e12, np.inf, np.nan])
 def test_extreme_values(monkeypatch, target, dtype, transform, scale):
     model = seeded(Conv(37), Conv(75, 3, padding=1))
@@ -147,14 +149,66 @@ def test_extreme_values(monkeypatch, target, dtype, transform, scale):
 
 @every_target
 @pytest.mark.parametrize("depth", [1, 2, 37, 1024, 20_000])
-def test_parallel_rows_and_filters_do_not_overflow(monkeypatch, target, depth):
+@pytest.mark.parametrize("dtype", [Int16, PairedInt16])
+def test_parallel_rows_and_filters_do_not_overflow(monkeypatch, target, dtype, depth):
     """Equal values all round the same way, and give the largest sum that the two norms allow."""
     model = seeded(Conv(depth, batch_norm=False), Conv(2, batch_norm=False, activation="linear"))
     signs = np.array([1, -1], np.float32)
     model.weights[0] = ConvWeights(np.zeros((depth, 3, 1, 1), np.float32), np.ones(depth, np.float32))
     model.weights[1] = ConvWeights(np.ones((2, depth, 1, 1), np.float32) * signs[:, None, None, None], signs * 0)
-    (found,) = forced(monkeypatch, model, target, Int16, None).forward(noise(2, 2))
+    (found,) = forced(monkeypatch, model, target, dtype, None).forward(noise(2, 2))
     np.testing.assert_allclose(found[0, 0, 0], signs * depth, rtol=5e-3)
+
+
+@pytest.mark.parametrize("depth", [4, 7, 38, 130])
+def test_a_rows_peak_plus_a_filters_peak_fits_16_bits(monkeypatch, depth):
+    """Each filter has all its weight in one channel, and so has each row. Some such peaks meet in a pair."""
+    model = seeded(Conv(depth, batch_norm=False), Conv(2 * depth, batch_norm=False, activation="linear"))
+    peaks = np.vstack([np.eye(depth), -np.eye(depth)]).astype(np.float32)
+    model.weights[1] = ConvWeights(peaks[:, :, None, None], np.zeros(2 * depth, np.float32))
+    for channel in (0, 3, depth - 1):
+        row = peaks[channel] + np.float32(0.01)
+        model.weights[0] = ConvWeights(np.zeros((depth, 3, 1, 1), np.float32), row)
+        (found,) = forced(monkeypatch, model, TARGETS["avx512-vnni"], PairedInt16, None).forward(noise(4, 3))
+        np.testing.assert_allclose(found[0], np.broadcast_to(peaks @ row, found[0].shape), atol=1e-4)
+
+
+@pytest.mark.parametrize("target", [TARGETS["avx2"], TARGETS["avx512-vnni"]], ids=["avx2", "avx512-vnni"])
+@pytest.mark.parametrize(
+    ("first", "depthwise", "after"),
+    [
+        (Conv(38, 3, 2, 1), Conv(38, 3, 1, 1, groups=38), [Conv(50)]),
+        (Conv(50, 7, 1, 3), Conv(50, 3, 2, 1, groups=50), [Conv(50)]),
+        (Conv(50, 1), Conv(50, 4, 1, 2, groups=50), []),
+        (Conv(38, 2, 1, 2, dilation=2), Conv(38, 5, 2, 2, groups=38), []),
+    ],
+)
+def test_integers_from_the_image_through_a_depthwise_convolution(monkeypatch, target, first, depthwise, after):
+    monkeypatch.setattr(chains, "BAND_WORDS", 2000)
+    monkeypatch.setattr(lowering, "best_method", lambda *_: Method(100, Int16(target), None))
+    target = replace(target, multiplies_pairs=True)
+    model = seeded(replace(first, activation="relu6"), depthwise, *after)
+    model.weights[0] = model.weights[0]._replace(kernel=5 * model.weights[0].kernel)  # so that some values reach 6
+    engines = [Engine(model, threads=threads, target=target) for threads in (1, 3)]
+    assert [operation.input.layout.bits for operation in engines[0].operations] == [8, 16]
+
+    @settings(max_examples=20)
+    @given(st.integers(1, 80), st.integers(1, 20))
+    def check(width, height):
+        alone, together = (engine.forward(noise(width, height)) for engine in engines)
+        assert error(alone, reference(model, noise(width, height))) < 3e-4
+        assert np.array_equal(alone[0], together[0])
+
+    check()
+
+
+def test_the_largest_depthwise_sums_do_not_overflow():
+    model = seeded(Conv(2, batch_norm=False, activation="relu6"), Conv(2, 7, 1, 0, 2, 1, False, "linear"))
+    signs = np.array([1, -1], np.float32)
+    model.weights[0] = ConvWeights(np.zeros((2, 3, 1, 1), np.float32), np.full(2, 9, np.float32))
+    model.weights[1] = ConvWeights(np.ones((2, 1, 7, 7), np.float32) * signs[:, None, None, None], signs * 0)
+    (found,) = Engine(model, target=replace(HOST, multiplies_pairs=True)).forward(noise(7, 7))
+    np.testing.assert_allclose(found[0, 0, 0], signs * 6 * 49, rtol=1e-3)
 
 
 NETWORKS = {
@@ -238,5 +292,6 @@ def test_the_inner_loop_has_the_right_instruction_and_stays_in_registers(cpu, fe
         blocks = re.split(r"\n\.LBB\w+:", machine.emit_assembly(compiler.optimized(kernel, machine)))
         loop = max((block.split("\n\tj")[0] for block in blocks), key=lambda block: block.count(instruction))
         sums = kernel.gemm.tile_rows * kernel.gemm.panel_width // target.lanes
-        assert len(re.findall(f"{instruction}.*{register}", loop)) == 2 * sums
+        paired = 2 * sums // 3 if target.has_spare_adders else 0
+        assert len(re.findall(f"{instruction}.*{register}", loop)) == 2 * sums - paired
         assert not re.search(r"%rsp.*mm\d|mm\d.*%rsp", loop)

@@ -164,7 +164,7 @@ def chain_calls(
     scratch = private.take(max(operation.scratch_words for operation in chain))
     maps: list[SlidingMap | RingMap] = []
     for (writer, reader), place, own_rows in zip(pairwise(chain), placed, zip(*bands)):
-        row_words = place.out_width * writer.output.layout.pitch
+        row_words = place.out_width * writer.output.layout.pixel_bytes // WORD
         height = round_up(max(max(bottom - top for top, bottom in own_rows), 1), writer.rows_per_cell)
         maps.append(
             RingMap(row_words, height, private) if reader.reads_rings else SlidingMap(row_words, height, private, move)

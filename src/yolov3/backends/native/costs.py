@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from yolov3.backends.native.kernels.direct import PIXEL, Window
-from yolov3.backends.native.kernels.dtypes import DType, Float32, Int8, Int16
+from yolov3.backends.native.kernels.direct import PIXEL, ImageRows, Window
+from yolov3.backends.native.kernels.dtypes import DType, Float32, Int8, Int16, PairedInt16
 from yolov3.backends.native.kernels.transforms import Transform
 from yolov3.backends.native.target import Target
 from yolov3.model.graph import Shape
@@ -33,6 +33,7 @@ class Problem(NamedTuple):
     channels: int
     output: Shape
     followers: int  # the convolutions on the longest way from this one to an output
+    reads_image: bool = False
 
 
 def best_method(target: Target, bits: int, problem: Problem) -> Method:
@@ -41,9 +42,13 @@ def best_method(target: Target, bits: int, problem: Problem) -> Method:
 
 
 def _methods(target: Target, bits: int, problem: Problem) -> Iterator[Method]:
-    window, channels, output, followers = problem
+    window, channels, output, followers, reads_image = problem
+    if reads_image:
+        yield from _image_methods(target, bits, problem)
+        return
     has_winograd = window.size == 3 and window.dilation == 1 and window.stride <= 2
-    for dtype in (Float32(target), Int16(target), Int8(target)):
+    paired = [PairedInt16(target)] if target.has_spare_adders else []
+    for dtype in (Float32(target), Int16(target), *paired, Int8(target)):
         if dtype.bits < bits or (dtype.bits == 8 and min(channels, output.channels) < LEAST_INT8_CHANNELS):
             continue
         is_delicate = dtype.is_quantized and followers > FEW_FOLLOWERS
@@ -57,13 +62,24 @@ def _methods(target: Target, bits: int, problem: Problem) -> Iterator[Method]:
                 yield Method(_winograd_cycles(dtype, transform, channels, output), dtype, transform)
 
 
-def _direct_cycles(dtype: DType, window: Window, channels: int, output: Shape) -> float:
+def _image_methods(target: Target, bits: int, problem: Problem) -> Iterator[Method]:
+    """The image's bytes need no quantising."""
+    window, channels, output, *_ = problem
+    allows_int16 = bits <= 16 and window.size <= ImageRows.LARGEST_WINDOW
+    for dtype in (Float32(target), Int16(target)) if allows_int16 else (Float32(target),):
+        yield Method(_direct_cycles(dtype, window, channels, output, is_integer_already=True), dtype, None)
+
+
+def _direct_cycles(
+    dtype: DType, window: Window, channels: int, output: Shape, is_integer_already: bool = False
+) -> float:
     depth = window.size**2 * channels
     lanes = dtype.target.lanes
-    prepare = (window != PIXEL) * (6 + 1.2 * depth / lanes) + dtype.is_quantized * (6 + 2 * depth / lanes)
+    copy = 0 if window == PIXEL else 6 + 1.2 * depth / lanes
+    quantize = 2 + 1.5 * depth / lanes if dtype.is_quantized and not is_integer_already else 0
     epilogue = (2 + dtype.is_quantized) * math.ceil(output.channels / lanes)
     pixels = output.height * output.width
-    return prepare + _product_cycles(dtype, pixels, depth, output.channels) / pixels + epilogue
+    return copy + quantize + _product_cycles(dtype, pixels, depth, output.channels) / pixels + epilogue
 
 
 def _winograd_cycles(dtype: DType, transform: Transform, channels: int, output: Shape) -> float:
@@ -77,12 +93,15 @@ def _winograd_cycles(dtype: DType, transform: Transform, channels: int, output: 
 
 def _product_cycles(dtype: DType, rows: float, depth: int, filters: int) -> float:
     target = dtype.target
-    vectors = dtype.words(depth) * math.ceil(filters / target.lanes)
-    if not dtype.is_quantized or target.has_vnni:
-        cycles_each: float = 0.5
+    across = math.ceil(filters / target.lanes)
+    vectors = dtype.words(depth) * across
+    if isinstance(dtype, PairedInt16):
+        multiplying = 0.35 * vectors + 3 + 0.2 * across  # the rest is for the row's own pairs
+    elif not dtype.is_quantized or target.has_vnni:
+        multiplying = 0.5 * vectors
     else:
-        cycles_each = 0.68 if dtype.bits == 16 and target.multiplies_pairs else dtype.per_word
-    each_row = max(vectors * cycles_each, dtype.words(depth))  # a row's words are broadcast one a cycle
-    arithmetic = rows * each_row
+        multiplying = (0.68 if dtype.bits == 16 and target.multiplies_pairs else dtype.per_word) * vectors
+    broadcasting = dtype.words(depth) / (2 if target.has_spare_adders else 1)
+    arithmetic = rows * max(multiplying, broadcasting)
     memory = vectors * target.lanes * 4 / MEMORY_BYTES_PER_CYCLE
     return (arithmetic**OVERLAP + memory**OVERLAP) ** (1 / OVERLAP)

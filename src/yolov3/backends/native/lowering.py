@@ -8,7 +8,7 @@ from yolov3.backends.native.convolution import Convolution, SeparableConvolution
 from yolov3.backends.native.costs import Method, Problem, best_method
 from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.kernels.depthwise import Depthwise, DepthwiseRows
-from yolov3.backends.native.kernels.direct import PIXEL, DirectGemm, Im2col, Window
+from yolov3.backends.native.kernels.direct import PIXEL, DirectGemm, Im2col, ImageRows, Window
 from yolov3.backends.native.kernels.dtypes import Quantized
 from yolov3.backends.native.kernels.gemm import Gemm
 from yolov3.backends.native.kernels.maps import Epilogue, Layout
@@ -26,10 +26,12 @@ from yolov3.backends.native.kernels.simple import (
 from yolov3.backends.native.kernels.winograd import WinogradGemm, WinogradInput
 from yolov3.backends.native.operations import BYTES, DepthwiseOperation, Operation, RowOperation, Tensor, WeightedTerm
 from yolov3.backends.native.target import Target
-from yolov3.model.fusion import Node, fuse
+from yolov3.model.fusion import FusedGraph, Node, fuse
 from yolov3.model.graph import IMAGE, Graph
 from yolov3.model.layers import AvgPool, Conv, MaxPool, Multiply, Reorg, Route, Shortcut, Softmax, Sum, Upsample
 from yolov3.ops.size import Size
+
+IMAGE_BYTES = Tensor(BYTES, Layout(3, 3, bits=8))
 
 
 class Lowering:
@@ -42,17 +44,43 @@ class Lowering:
         self._target = target
         self._bits = bits
         self._followers = _followers(graph)
-        self._tensors = {IMAGE: self._new(IMAGE)}
-        self._add(IMAGE, ReadImage(target), Tensor(BYTES, Layout(3, 3)), self._tensors[IMAGE])
         fused = fuse(graph)
+        self._int16_maps = self._bounded_depthwise_inputs(fused) if bits < 32 and target.multiplies_pairs else set()
+        self._tensors = {IMAGE: self._new(IMAGE)}
+        self._add(IMAGE, ReadImage(target), IMAGE_BYTES, self._tensors[IMAGE])
         for node in fused.nodes:
             self._tensors[node.index] = self._lower(node)
         self.outputs = [self._tensors[index] for index in fused.outputs]
+        read = [buffer for operation in self.operations[1:] for buffer in operation.buffers]
+        if IMAGE not in read + [tensor.buffer for tensor in self.outputs]:
+            del self.operations[0]  # the first convolution reads the bytes
         self.operations = _with_separable_convolutions(self.operations, {tensor.buffer for tensor in self.outputs})
 
     def _new(self, index: int) -> Tensor:
         channels = self._shapes[index].channels
-        return Tensor(index, Layout(channels, channels))
+        return Tensor(index, Layout(channels, channels, 16 if index in self._int16_maps else 32))
+
+    def _is_depthwise(self, node: Node) -> bool:
+        conv = node.layer
+        channels = self._shapes[node.sources[0]].channels
+        return isinstance(conv, Conv) and conv.groups == conv.filters == channels and conv.dilation == 1
+
+    def _bounded_depthwise_inputs(self, fused: FusedGraph) -> set[int]:
+        """A depthwise convolution mostly waits for its input, which needs only 16 bits if ReLU6 bounds it."""
+        needed_as_floats = set(fused.outputs)
+        for node in fused.nodes:
+            if not self._is_depthwise(node):
+                needed_as_floats.update(node.sources)
+            if node.residual is not None:
+                needed_as_floats.add(node.residual)
+        bounded = {
+            node.index
+            for node in fused.nodes
+            if isinstance(conv := node.layer, Conv)
+            and (conv.activation, conv.groups, node.residual) == ("relu6", 1, None)
+            and conv.filters % 2 == 0  # so that its pixels are whole words
+        }
+        return bounded - needed_as_floats
 
     def _add(
         self,
@@ -163,7 +191,7 @@ class Lowering:
         epilogue = Epilogue(output.layout, conv.activation, residual_pitch, node.final_activation)
         channels = source.layout.channels // conv.groups
         filters = conv.filters // conv.groups
-        if channels == filters == conv.dilation == 1:
+        if self._is_depthwise(node):
             self.operations.append(
                 DepthwiseOperation(
                     layer=index,
@@ -179,10 +207,13 @@ class Lowering:
             return
         # Boxes are read straight from a head's values, so heads keep 16 bits.
         bits = max(self._bits, 16) if index + 1 in self._graph.heads else self._bits
-        problem = Problem(window, channels, self._shapes[index]._replace(channels=filters), self._followers[index])
-        method = best_method(target, bits, problem)
-        layout = Layout(channels, source.layout.pitch)
-        epilogue = replace(epilogue, layout=Layout(filters, conv.filters))
+        reads_image = node.sources[0] == IMAGE and conv.groups == 1
+        shape = self._shapes[index]._replace(channels=filters)
+        method = best_method(target, bits, Problem(window, channels, shape, self._followers[index], reads_image))
+        if reads_image and method.dtype.is_quantized:
+            source = IMAGE_BYTES
+        layout = source.layout._replace(channels=channels)
+        epilogue = replace(epilogue, layout=output.layout._replace(channels=filters))
         prepare, multiply = convolution_kernels(target, method, layout, window, epilogue)
         self.operations += [
             Convolution(
@@ -210,6 +241,8 @@ def convolution_kernels(
         multiply = WinogradGemm(target, Gemm(dtype, layout.channels, filters), epilogue, transform)
         return WinogradInput(target, dtype, layout, transform, window.padding), multiply
     gemm = Gemm(dtype, window.size**2 * layout.channels, filters)
+    if layout == IMAGE_BYTES.layout:
+        return ImageRows(target, dtype, layout, window), DirectGemm(target, gemm, epilogue)
     if dtype.is_quantized or window != PIXEL:
         return Im2col(target, dtype, layout, window), DirectGemm(target, gemm, epilogue)
     return None, DirectGemm(target, gemm, epilogue, layout.pitch)

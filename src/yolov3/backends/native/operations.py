@@ -13,7 +13,8 @@ import numpy as np
 from yolov3.backends.native.jit import compiler
 from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.kernels.direct import PIXEL, Window
-from yolov3.backends.native.kernels.maps import Layout
+from yolov3.backends.native.kernels.dtypes import FLOOR, INT16_PEAK
+from yolov3.backends.native.kernels.maps import RELU6_STEP, Layout
 from yolov3.backends.native.kernels.packing import NEGLIGIBLE
 from yolov3.backends.native.kernels.runner import CALL_WORDS
 from yolov3.model.layers import Sum
@@ -32,7 +33,7 @@ class Tensor(NamedTuple):
     offset: int = 0
 
     def part(self, start: int, channels: int) -> "Tensor":
-        return Tensor(self.buffer, Layout(channels, self.layout.pitch), self.offset + start)
+        return Tensor(self.buffer, self.layout._replace(channels=channels), self.offset + start)
 
 
 class Placed(NamedTuple):
@@ -152,10 +153,22 @@ class DepthwiseOperation(RowOperation):
 
     @property
     def weight_words(self) -> int:
-        return (self.size**2 + 1) * self.input.layout.channels
+        lines = self.size**2 + 1 if self.input.layout.bits == 32 else self.size * (self.size + 1) + 2
+        return lines * self.input.layout.channels
 
     def load(self, weights: ConvWeights, storage: np.ndarray) -> None:
         kernel, bias, *_ = weights.folded()
-        storage[:] = np.concatenate([kernel.reshape(len(bias), -1).T.ravel(), bias])
-        storage[abs(storage) < NEGLIGIBLE] = 0
-        self.weights_address = storage.ctypes.data
+        taps = kernel[:, 0].transpose(1, 2, 0)
+        taps, bias = (np.where(abs(values) < NEGLIGIBLE, 0, values) for values in (taps, bias))
+        parts = [taps] if self.input.layout.bits == 32 else _paired_taps(taps)
+        np.concatenate([part.ravel().view(storage.dtype) for part in (*parts, bias)], out=storage)
+        super().load(weights, storage)
+
+
+def _paired_taps(taps: np.ndarray) -> list[np.ndarray]:
+    """Each int16 tap beside its left neighbour, with zeros round each line, and then each channel's scale."""
+    magnitudes = abs(taps)
+    most_in_all = 2**16 - magnitudes[..., 0].size  # so that no sum passes 32 bits, even after rounding
+    scale = np.maximum(magnitudes.max((0, 1)) / INT16_PEAK, magnitudes.sum((0, 1)) / most_in_all) + FLOOR
+    whole = np.pad(np.rint(taps / scale).astype(np.int16), [(0, 0), (1, 1), (0, 0)])
+    return [np.stack([whole[:, :-1], whole[:, 1:]], axis=-1), scale * RELU6_STEP]

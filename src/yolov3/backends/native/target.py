@@ -18,6 +18,7 @@ class Target:
     registers: int = 16
     multiplies_pairs: bool = False  # x86's pmaddwd: two int16 products summed into each lane
     has_vnni: bool = False  # int16 pairs, or int8 quadruples, multiplied and accumulated by one instruction
+    has_spare_adders: bool = False  # vector units that would idle during a matrix product
 
     @property
     def name(self) -> str:
@@ -37,7 +38,10 @@ def x86_target(cpu: str, features: str) -> Target:
     features += ",+fast-dpwssd"  # LLVM would split that instruction on Intel, to shorten a chain that is not critical
     has = Target(cpu, features).has
     if has("avx512bw") and has("avx512vl"):
-        return Target(cpu, features, 16, 32, multiplies_pairs=True, has_vnni=has("avx512vnni"))
+        has_vnni = has("avx512vnni")
+        # Zen has four vector units, of which two multiply. Intel's 512-bit code has only the two.
+        has_spare_adders = has_vnni and cpu.startswith("znver")
+        return Target(cpu, features, 16, 32, True, has_vnni, has_spare_adders)
     return Target(cpu, features, 8 if has("avx2") else 4, multiplies_pairs=True, has_vnni=has("avxvnni"))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cache, lru_cache
-from typing import Any, Union
+from typing import Any, NamedTuple, Union
 
 from llvmlite import ir
 
@@ -132,6 +132,16 @@ class Pointer:
         call("llvm.prefetch.p0", ir.VoidType(), Value(self.ir), read, level, data)
 
 
+class Strided(NamedTuple):
+    """Rows at equal distances. Calling it gives one of them."""
+
+    first: Pointer
+    pitch: Index  # elements from one row to the next
+
+    def __call__(self, row: Index) -> Pointer:
+        return self.first + row * self.pitch
+
+
 def constant(number: float, element: Any = FLOAT, lanes: int | None = None) -> Value:
     number = float(number) if element == FLOAT else int(number)
     return Value(_constant(number, math.copysign(1, number), element, lanes))
@@ -146,6 +156,15 @@ def vector(scalars: Sequence[Value]) -> Value:
     for lane, scalar in enumerate(scalars):
         result = builder().insert_element(result, scalar.ir, INT32(lane))
     return Value(result)
+
+
+def joined(vectors: Sequence[Value]) -> Value:
+    """One long vector."""
+    result, *rest = vectors
+    for part in rest:
+        lanes = result.lanes or 1
+        result = result.shuffle(range(lanes + (part.lanes or 1)), part.resized(lanes))
+    return result
 
 
 def select(condition: Value, yes: Number, no: Number) -> Value:

@@ -1,16 +1,17 @@
 """Any convolution as a plain matrix product: one row for each output pixel."""
 
+import math
 from dataclasses import dataclass
 
 from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.jit.control import cells, either, loop, spans, zeros
-from yolov3.backends.native.jit.values import Pointer, Value, minimum
+from yolov3.backends.native.jit.values import INT16, Pointer, Strided, Value, constant, joined, minimum
 from yolov3.backends.native.kernels.dtypes import DType, Quantized
 from yolov3.backends.native.kernels.gemm import Gemm, Prefetcher, RowStore
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
-from yolov3.backends.native.kernels.quantizer import Quantizer
+from yolov3.backends.native.kernels.quantizer import Quantizer, rows_at_once
 
-GROUP = 8  # rows quantised together
+LEAST_ROWS = 8  # that are quantised together
 
 
 @dataclass(frozen=True)
@@ -42,42 +43,46 @@ class Im2col(Kernel):
 
     @property
     def scratch_words(self) -> int:
-        return GROUP * self.depth
+        return Quantizer.scratch_words + rows_at_once(self.depth, LEAST_ROWS) * self.depth
 
     def body(self, maps: Maps, rows: RowStore, scratch: Pointer) -> None:
         if not isinstance(self.dtype, Quantized):
-            return self._copy_windows(maps, maps.start, maps.stop, rows.first)
+            return self._copy_windows(maps, maps.start, maps.stop, Strided(rows.first, self.depth))
+        quantizer = Quantizer(self.dtype, self.depth)
         row_words = Gemm(self.dtype, self.depth, 1).row_words
-        for first in loop(maps.start, maps.stop, GROUP):
-            pixels = [minimum(first + index, maps.stop - 1) for index in range(GROUP)]  # a short group repeats its end
+        at_once = rows_at_once(self.depth, LEAST_ROWS)
+        for start in loop(maps.start, maps.stop, at_once):
+            stop = minimum(start + at_once, maps.stop)
             if self.window == PIXEL:
-                sources = [maps.input + pixel * self.layout.pitch for pixel in pixels]
+                floats = Strided(maps.input + start * self.layout.pitch, self.layout.pitch)
             else:
-                self._copy_windows(maps, first, pixels[-1] + 1, scratch)
-                sources = [scratch + (pixel - first) * self.depth for pixel in pixels]
-            quantizer = Quantizer(self.dtype, self.depth, GROUP)
-            for start, length in spans(self.depth, self.target.lanes):
-                for index, source in enumerate(sources):
-                    quantizer.measure(index, (source + start).load(length))
-            quantizer.write(sources, [rows.first + (pixel - maps.start) * row_words for pixel in pixels])
+                floats = Strided(scratch + quantizer.scratch_words, self.depth)
+                self._copy_windows(maps, start, stop, floats)
+            own_rows = Strided(rows.first + (start - maps.start) * row_words, row_words)
+            quantizer.write(floats, own_rows, stop - start, scratch)
         return None
 
-    def _copy_windows(self, maps: Maps, start: Value, stop: Value, rows: Pointer) -> None:
+    @property
+    def run(self) -> int:
+        """The values to copy for each line of a window, whose taps lie side by side."""
+        return self.window.size * self.layout.channels
+
+    def _copy_windows(self, maps: Maps, start: Value, stop: Value, rows: Strided) -> None:
         window = self.window
         channels = self.layout.channels
         outside = zeros(self.layout.channels)
         has_runs = window.dilation == 1 and self.layout.pitch == channels and window.size <= 7
         for pixel, y, x in cells(start, stop, maps.out_width):
-            row = rows + (pixel - start) * self.depth
-            top, left = y * window.stride - window.padding, x * window.stride - window.padding
-            is_inside = (
-                (top >= 0) & (left >= 0) & (top + window.span <= maps.height) & (left + window.span <= maps.width)
-            )
-            for in_runs in either(is_inside) if has_runs else [False]:
-                if in_runs:  # the taps of each line lie side by side
-                    run = window.size * channels
+            row = rows(pixel - start)
+            top = y * window.stride - window.padding
+            left = x * window.stride - window.padding
+            has_lines = (top >= 0) & (top + window.span <= maps.height)
+            has_columns = (left >= 0) & (left + math.ceil(self.run / channels) <= maps.width)
+            for in_runs in either(has_lines & has_columns) if has_runs else [False]:
+                if in_runs:
                     for line in range(window.size):
-                        self._copy(maps.pixel(self.layout, top + line, left), row + line * run, run)
+                        source = maps.pixel(self.layout, top + line, left)
+                        self._copy(source, row + line * window.size * channels, self.run)
                     continue
                 for i in loop(0, window.size):
                     for j in loop(0, window.size):
@@ -89,7 +94,26 @@ class Im2col(Kernel):
 
     def _copy(self, source: Pointer, destination: Pointer, count: int) -> None:
         for start, length in spans(count, self.target.lanes, unroll=2):
-            (destination + start).store((source + start).load(length))
+            (destination + start).store((source + start).load(length).convert("zext", destination.element))
+
+
+@dataclass(frozen=True)
+class ImageRows(Im2col):
+    """The image's bytes are integers already, so they become int16 rows without rounding, all with one scale."""
+
+    LARGEST_WINDOW = 73  # a white one has nearly the norm that `Int16` allows
+    scratch_words = 0
+
+    @property
+    def run(self) -> int:
+        """Whole vectors are quicker. What is too much lands where the next line or the scale then goes."""
+        return math.ceil(super().run / 8) * 8
+
+    def body(self, maps: Maps, rows: RowStore, scratch: Pointer) -> None:
+        gemm = Gemm(self.dtype, self.depth, 1)
+        self._copy_windows(maps, maps.start, maps.stop, Strided(rows.first.of(INT16), 2 * gemm.row_words))
+        for row in loop(0, maps.stop - maps.start):
+            (rows.first + row * gemm.row_words + gemm.steps).store(constant(1 / 255))
 
 
 @dataclass(frozen=True)
@@ -116,5 +140,6 @@ class DirectGemm(Kernel):
                 tile = gemm.tile([row + i * pitch for i in range(height)], panel, len(vectors), ahead, biases + channel)
                 place = self.epilogue.at(maps, top, channel)
                 for i, products in enumerate(tile):
-                    for (start, length), values in zip(vectors, products):
-                        self.epilogue.store(place, i, start, values.resized(length))
+                    values = [values.resized(length) for values, (_, length) in zip(products, vectors)]
+                    for v in range(0, len(vectors), 2):  # two vectors fill one of a 16-bit map
+                        self.epilogue.store(place, i, v * gemm.lanes, joined(values[v : v + 2]))

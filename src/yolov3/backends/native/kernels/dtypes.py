@@ -5,6 +5,7 @@ Each packs its values into 32-bit words, so that one vector lane holds one word 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -22,6 +23,7 @@ FLOOR = 1e-32  # keeps the scale of a row of zeros above zero
 class DType(ABC):
     target: Target
     bits: ClassVar[int]
+    has_starting_sums: ClassVar[bool] = False  # one for each filter
 
     @property
     def element(self) -> ir.Type:
@@ -77,6 +79,8 @@ class Int16(Quantized):
     """A row is scaled to a fixed L2 norm. By Cauchy-Schwarz, its product with a filter then fits 32 bits."""
 
     bits = 16
+    row_norm: ClassVar[int] = INT16_PEAK
+    filter_peak: ClassVar[int] = INT16_PEAK
 
     def measure(self, so_far: Value, x: Value) -> Value:
         return multiply_add(x, x, so_far)
@@ -85,12 +89,12 @@ class Int16(Quantized):
         return a + b
 
     def row_scale(self, measured: Value) -> Value:
-        return intrinsic("llvm.sqrt", measured + FLOOR) * (1 / INT16_PEAK)
+        return intrinsic("llvm.sqrt", measured + FLOOR) * (1 / self.row_norm)
 
     def filter_scale(self, squares: Value, largest: Value, depth: Value) -> Value:
         rounding = intrinsic("llvm.sqrt", depth.convert("sitofp", FLOAT)) / 2  # the most that it can add to a norm
-        norm = 0.999 * 2**31 / (INT16_PEAK + rounding) - rounding
-        return maximum(intrinsic("llvm.sqrt", squares + FLOOR) * (1 / norm), largest * (1 / INT16_PEAK))
+        norm = 0.999 * 2**31 / (self.row_norm + rounding) - rounding
+        return maximum(intrinsic("llvm.sqrt", squares + FLOOR) * (1 / norm), largest * (1 / self.filter_peak))
 
     def accumulate(self, sums: Value, a: Value, b: Value) -> Value:
         if _has_vnni_instructions(self.target):
@@ -99,11 +103,39 @@ class Int16(Quantized):
 
 
 @dataclass(frozen=True)
+class PairedInt16(Int16):
+    """Winograd's inner product, which takes two words at a time: a₀b₀ + a₁b₁ = (a₀ + b₁)(a₁ + b₀) − a₀a₁ − b₀b₁.
+
+    The last two terms are summed once for each row and each filter, so two additions replace a multiplication. In
+    integers the result is exact, provided that a row's value plus a filter's fits 16 bits.
+    """
+
+    has_starting_sums = True
+    row_norm = 42_000
+    row_peak: ClassVar[int] = 19_000
+    filter_peak = INT16_PEAK - row_peak
+
+    def least_row_scale(self, largest_measure: Value) -> Value:
+        """No value's square exceeds the sum of squares in its lane."""
+        return intrinsic("llvm.sqrt", largest_measure) * (1 / self.row_peak)
+
+    def accumulate_pair(self, sums: Value, a: Sequence[Value], b: Sequence[Value]) -> Value:
+        return self.accumulate(sums, _sum_of_halves(a[0], b[1]), _sum_of_halves(a[1], b[0]))
+
+    def accumulate_own_pairs(self, sums: Value, words: Value) -> Value:
+        """Add a₀a₁ for each pair among a row's `words`."""
+        lanes = self.target.lanes
+        seconds = words.shuffle(lanes if lane % 2 else lane + 1 for lane in range(lanes))
+        return self.accumulate(sums, words, seconds)
+
+
+@dataclass(frozen=True)
 class Int8(Quantized):
     """A row is scaled by its largest value, and moved up by 128 because the instruction wants one side unsigned."""
 
     bits = 8
     zero_point = 128
+    has_starting_sums = True
 
     def measure(self, so_far: Value, x: Value) -> Value:
         return self.merge(so_far, abs(x))
@@ -127,6 +159,18 @@ class Int8(Quantized):
 def rounded(x: Value, offset: int = 0) -> Value:
     """The nearest integer to x + offset, in the low 22 bits of each lane."""
     return (x + (ROUNDER + offset)).convert("bitcast", INT32)
+
+
+def low_bits(words: Value, element: ir.IntType) -> Value:
+    """As a shuffle, since LLVM truncates two vectors with three instructions instead of one."""
+    per_word = 32 // element.width
+    count = (words.lanes or 1) * per_word
+    return words.view(element, count).shuffle(range(0, count, per_word))
+
+
+def _sum_of_halves(a: Value, b: Value) -> Value:
+    lanes = a.lanes or 1
+    return (a.view(INT16, 2 * lanes) + b.view(INT16, 2 * lanes)).view(INT32, lanes)
 
 
 def _products(a: Value, b: Value, element: ir.IntType, extend_a: str) -> Value:

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from yolov3.backends.native.jit.values import Index, Pointer, Value
+from yolov3.backends.native.jit.values import BYTE, FLOAT, INT16, Index, Pointer, Value
 from yolov3.backends.native.kernels.activation import activate
+from yolov3.backends.native.kernels.dtypes import low_bits, rounded
 from yolov3.model.layers import Activation
+
+RELU6_STEP = 6 / 32767  # what 1 stands for in a 16-bit map
 
 
 class Layout(NamedTuple):
@@ -13,6 +16,17 @@ class Layout(NamedTuple):
 
     channels: int
     pitch: int
+    bits: int = 32  # of each value. Only the image has 8, and only what a depthwise convolution reads may have 16
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.pitch * self.bits // 8
+
+    def values(self, address: Pointer) -> Pointer:
+        return address.of({8: BYTE, 16: INT16, 32: FLOAT}[self.bits])
+
+    def store(self, values: Pointer, floats: Value) -> None:
+        values.store(floats if self.bits == 32 else low_bits(rounded(floats * (1 / RELU6_STEP)), INT16))
 
 
 class Maps(NamedTuple):
@@ -29,7 +43,7 @@ class Maps(NamedTuple):
     stop: Value
 
     def pixel(self, layout: Layout, y: Value, x: Index) -> Pointer:
-        return self.input + (y * self.width + x) * layout.pitch
+        return layout.values(self.input) + (y * self.width + x) * layout.pitch
 
     def has_row(self, y: Value) -> Value:
         return (y >= 0) & (y < self.height)
@@ -53,16 +67,15 @@ class Epilogue:
     final_activation: Activation = "linear"
 
     def at(self, maps: Maps, pixel: Value, channel: Index = 0) -> Place:
-        return Place(
-            maps.output + pixel * self.layout.pitch + channel, maps.residual + pixel * self.residual_pitch + channel
-        )
+        output = self.layout.values(maps.output) + pixel * self.layout.pitch + channel
+        return Place(output, maps.residual + pixel * self.residual_pitch + channel)
 
     def store(self, place: Place, pixel: int, channel: Index, values: Value) -> None:
         """`pixel` and `channel` count from `place`."""
         values = activate(values, self.activation)
         if self.residual_pitch:
             values += (place.residual + pixel * self.residual_pitch + channel).load(values.lanes)
-        (place.output + pixel * self.layout.pitch + channel).store(activate(values, self.final_activation))
+        self.layout.store(place.output + pixel * self.layout.pitch + channel, activate(values, self.final_activation))
 
     def prefetch(self, place: Place, pixel: int, channel: Index) -> None:
         (place.output + pixel * self.layout.pitch + channel).prefetch()

@@ -7,7 +7,7 @@ from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.jit.control import Variable, loop
 from yolov3.backends.native.jit.values import FLOAT, INT32, Pointer, Value, constant, maximum, minimum, select, vector
 from yolov3.backends.native.kernels.activation import ROUNDER
-from yolov3.backends.native.kernels.dtypes import DType, Int8, Quantized, rounded
+from yolov3.backends.native.kernels.dtypes import DType, Int8, PairedInt16, Quantized, rounded
 from yolov3.backends.native.kernels.transforms import Transform, apply
 
 PREFETCH_STEPS = 16  # turned kernels are read in strides too long for the processor to foresee
@@ -99,3 +99,9 @@ class Pack(Kernel):
         (panel + steps * width).store(scale)
         if isinstance(dtype, Int8):  # starting the sums here takes the rows' offset out again
             (panel + (steps + 1) * width).store(total.value.convert("fptosi", INT32) * -dtype.zero_point)
+        if isinstance(dtype, PairedInt16):
+            own_pairs = Variable(constant(0, INT32, lanes))
+            for step in loop(0, steps - 1, 2):
+                first, second = ((panel.of(INT32) + (step + i) * width).load(lanes) for i in range(2))
+                own_pairs.value = dtype.accumulate(own_pairs.value, first, second)
+            (panel + (steps + 1) * width).store(0 - own_pairs.value)

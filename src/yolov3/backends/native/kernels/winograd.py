@@ -11,11 +11,21 @@ import numpy as np
 
 from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.jit.control import either, loop, spans, table, when, zeros
-from yolov3.backends.native.jit.values import FLOAT, Pointer, Value, constant, integer, maximum, minimum, select
+from yolov3.backends.native.jit.values import (
+    FLOAT,
+    Pointer,
+    Strided,
+    Value,
+    constant,
+    integer,
+    maximum,
+    minimum,
+    select,
+)
 from yolov3.backends.native.kernels.dtypes import DType, Quantized
 from yolov3.backends.native.kernels.gemm import LINE, Gemm, Prefetcher, RowStore
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
-from yolov3.backends.native.kernels.quantizer import Quantizer
+from yolov3.backends.native.kernels.quantizer import Quantizer, rows_at_once
 from yolov3.backends.native.kernels.transforms import Transform, apply
 
 # For one call
@@ -81,22 +91,37 @@ class WinogradInput(Kernel):
         return self.layout.channels + -self.layout.channels % LINE + LINE
 
     @property
+    def lines_at_once(self) -> int:
+        """The lines of a tile that are quantised together."""
+        points = self.transform.points
+        return min(rows_at_once(self.slot, points) // points, points)
+
+    @property
     def scratch_words(self) -> int:
-        return self.transform.points * (self.transform.inputs + 1) * self.slot
+        slots = self.transform.points * (self.transform.inputs + self.lines_at_once)
+        return Quantizer.scratch_words + slots * self.slot
 
     def body(self, maps: Maps, rows: RowStore, scratch: Pointer) -> None:
         points = self.transform.points
         inputs = self.transform.inputs
         stride = self.transform.stride
-        row_words = Gemm(self.dtype, self.layout.channels, 1).row_words
-        columns = scratch + points * self.slot
+        channels = self.layout.channels
+        row_words = Gemm(self.dtype, channels, 1).row_words
+        columns = scratch + Quantizer.scratch_words
+        staging = Strided(columns + points * inputs * self.slot, self.slot)
         for place, y, x in Grid(maps, self.transform, rows.leading).tiles():
             for axis in self._axis(maps.out_height - y):
                 self._down(maps, y * stride - self.padding, x * stride - self.padding, axis, columns)
-            for i in loop(0, points):
-                first = rows.first + i * points * rows.plane + place * row_words
-                destinations = [first + j * rows.plane for j in range(points)]
-                self._along(columns + i * inputs * self.slot, maps.out_width - x, scratch, destinations)
+            for first in loop(0, points, self.lines_at_once):
+                lines = minimum(points - first, self.lines_at_once)
+                own_rows = Strided(rows.first + first * points * rows.plane + place * row_words, rows.plane)
+                floats = staging if self.dtype.is_quantized else own_rows
+                for axis in self._axis(maps.out_width - x):
+                    for i in loop(0, lines):
+                        line = columns + (first + i) * inputs * self.slot
+                        self._along(line, axis, Strided(floats(i * points), floats.pitch))
+                if isinstance(self.dtype, Quantized):
+                    Quantizer(self.dtype, channels).write(staging, own_rows, lines * points, scratch)
 
     def _axis(self, outputs: Value) -> Iterator[Axis]:
         """The transform along one axis: constants in the code for a whole tile, and from a table for a short one."""
@@ -119,19 +144,11 @@ class WinogradInput(Kernel):
                 for i, values in enumerate(axis([(pixel + start).load(length) for pixel in pixels])):
                     (columns + j * self.slot + start + i * inputs * self.slot).store(values)
 
-    def _along(self, line: Pointer, outputs: Value, staging: Pointer, rows: list[Pointer]) -> None:
-        channels = self.layout.channels
-        quantizer = Quantizer(self.dtype, channels, len(rows)) if isinstance(self.dtype, Quantized) else None
-        floats = [staging + j * self.slot for j in range(len(rows))] if quantizer else rows
-        for axis in self._axis(outputs):
-            for start, length in spans(channels, self.target.lanes):
-                inputs = [(line + start + j * self.slot).load(length) for j in range(self.transform.inputs)]
-                for j, values in enumerate(axis(inputs)):
-                    (floats[j] + start).store(values)
-                    if quantizer:
-                        quantizer.measure(j, values)
-        if quantizer:
-            quantizer.write(floats, rows)
+    def _along(self, line: Pointer, axis: Axis, floats: Strided) -> None:
+        for start, length in spans(self.layout.channels, self.target.lanes):
+            inputs = [(line + start + j * self.slot).load(length) for j in range(self.transform.inputs)]
+            for j, values in enumerate(axis(inputs)):
+                (floats(j) + start).store(values)
 
 
 def _apply_stored(matrix: Pointer, may_be_nonzero: np.ndarray, values: Sequence[Value]) -> list[Value]:
