@@ -12,6 +12,7 @@ from pathlib import Path
 
 from yolov3.detection.detections import Detections
 from yolov3.formats.label_rows import SOURCES_FILE, yolo_rows
+from yolov3.utils.files import open_created
 
 
 class LabelFolder:
@@ -24,12 +25,16 @@ class LabelFolder:
         return self._folder / f"{stem}.txt"
 
     def write(self, found: Detections, stem: Path) -> None:
+        """An image's file has been created already, and so has the folder of a video's frames."""
         path = self.path_of(stem)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(yolo_rows(found.xyxy, found.class_id, found.size), encoding="utf-8")
-        if not found.clip:
-            entry = {"label": f"{stem.as_posix()}.txt", "image": str(Path(str(found.source)).absolute())}
-            self._sources.write(f"{json.dumps(entry)}\n".encode())
+        rows = yolo_rows(found.xyxy, found.class_id, found.size).encode()
+        if found.clip:
+            path.write_bytes(rows)
+            return
+        with open_created(path) as file:
+            file.write(rows)
+        entry = {"label": f"{stem.as_posix()}.txt", "image": str(Path(str(found.source)).absolute())}
+        self._sources.write(f"{json.dumps(entry)}\n".encode())
 
     def close(self) -> None:
         self._sources.close()

@@ -19,10 +19,10 @@ from yolov3.detection.sources import is_video
 from yolov3.detection.stems import Stems
 from yolov3.detection.tracking import tables as count_tables
 from yolov3.errors import ImageError
-from yolov3.media.drawing import image_suffix, save_image
+from yolov3.media.drawing import image_suffix, write_image
 from yolov3.media.video import Address, Clip
 from yolov3.utils.cores import usable_cores
-from yolov3.utils.files import create_unused, safe_file_name
+from yolov3.utils.files import create_unused, open_created, safe_file_name
 from yolov3.utils.parallel import ordered_map
 
 Output = Literal["images", "crops", "txt", "json", "csv", "coco", "crossings", "visits", "occupancy"]
@@ -150,7 +150,7 @@ class _Files:
         if self._crops and pixels is not None:
             self._write_crops(found, stem, pixels)
         if self._draws:
-            save_image(picture(found, self._draws_boxes, pixels), self._folder / f"{stem}{suffix}")
+            _fill(self._folder / f"{stem}{suffix}", picture(found, self._draws_boxes, pixels))
         return found
 
     def _write_crops(self, found: Detections, stem: Path, pixels: np.ndarray) -> None:
@@ -158,4 +158,9 @@ class _Files:
         for number, (name, (left, top, right, bottom)) in enumerate(zip(found.labels, corners), 1):
             suffix = image_suffix((right - left, bottom - top))
             path = create_unused(self._folder / "crops" / safe_file_name(name) / f"{stem}_{number}{suffix}")
-            save_image(Image.fromarray(pixels[top:bottom, left:right]), path)
+            _fill(path, Image.fromarray(pixels[top:bottom, left:right]))
+
+
+def _fill(path: Path, image: Image.Image) -> None:
+    with open_created(path) as file:
+        write_image(image, file, "PNG" if path.suffix.lower() == ".png" else "JPEG")

@@ -22,9 +22,12 @@ from yolov3.detection.tiles import detect_tiles
 from yolov3.errors import ImageError
 from yolov3.media.arrays import in_rgb_layout
 from yolov3.media.images import ImageLike
+from yolov3.media.jpeg import plain_jpeg_size
 from yolov3.media.video import Frame
 from yolov3.utils.batching import BatchQueue
 from yolov3.utils.parallel import Shielded
+
+PIXELS_PER_WORKER = 3_000_000  # in the window of images that are under way
 
 Input = ImageLike | Frame
 OnError = Callable[[ImageError], object]
@@ -83,25 +86,39 @@ class Pipeline:
         if first and isinstance(first[0], Frame):
             self._backend.expect(first[0].clip.frames)
         threads = max(self._backend.threads // max(len(first), 1), 1)  # a few images share the cores between them
-        pending: deque[Future[Detections]] = deque()
+        window = PIXELS_PER_WORKER * self._backend.workers
+        free = window
+        pending: deque[tuple[Future[Detections], int]] = deque()
         try:
             for image in itertools.chain(first, images):
-                pending.append(self._queue.submit(Job(image, request, threads)))
-                window = self._window(image, request)
-                while pending and (len(pending) > window or pending[0].done()):
-                    yield pending.popleft()
+                room = self._room_for(image, request, window)
+                free -= room
+                pending.append((self._queue.submit(Job(image, request, threads)), room))
+                while pending and (free < 0 or pending[0][0].done()):
+                    future, room = pending.popleft()
+                    free += room
+                    yield future
             while pending:
-                yield pending.popleft()
+                yield pending.popleft()[0]
         finally:
-            for future in pending:
+            for future, _ in pending:
                 future.cancel()
 
-    def _window(self, image: Input, request: Request) -> int:
-        """How many images may be under way. Whole pixels take room, and a camera's frames go stale."""
+    def _room_for(self, image: Input, request: Request, window: int) -> int:
+        """Its share of the window: the pixels that it keeps, but such that neither few nor very many images fit."""
         backend = self._backend
-        if isinstance(image, str | os.PathLike) and not request.keep_pixels:
-            return 2 * backend.workers * backend.batch_size
-        return max(2 * backend.workers, backend.batch_size if backend.needs_batches else 1)
+        least = window // (2 * backend.workers * backend.batch_size)
+        most = window // max(2 * backend.workers, backend.batch_size if backend.needs_batches else 1)
+        if isinstance(image, Frame):
+            pixels = image.pixels.size // 3
+        elif not isinstance(image, str | os.PathLike):
+            pixels = most  # it may come from the caller's camera, whose frames go stale
+        elif request.keep_pixels:
+            size = plain_jpeg_size(image)
+            pixels = size.width * size.height if size else most
+        else:
+            pixels = 0
+        return min(max(pixels, least), most)
 
     def _detect_tiled(self, image: Input, request: Request, future: Future | None = None) -> Detections:
         def detect_each(tiles: Iterable[np.ndarray]) -> Iterator[Detections]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import webencodings
 from platformdirs import user_cache_path
@@ -128,6 +128,11 @@ def create_new(path: Path) -> bool:
     except (FileExistsError, IsADirectoryError):
         return False
     return True
+
+
+def open_created(path: Path) -> BinaryIO:
+    """The empty file from `create_new`, to write. Were it truncated, ext4 would write it to the disk as it closes."""
+    return path.open("r+b")
 
 
 def create_unused(path: Path) -> Path:
