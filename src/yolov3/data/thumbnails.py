@@ -11,7 +11,7 @@ from yolov3.data.dataset import Sample
 from yolov3.errors import ImageError
 from yolov3.media.images import read_image
 from yolov3.utils.cores import usable_cores
-from yolov3.utils.parallel import ordered_map
+from yolov3.utils.parallel import map_in_chunks
 
 SIDE = 16
 HASH_TABLES = 8
@@ -30,7 +30,7 @@ def thumbnail(path: Path) -> np.ndarray | ImageError:
 
 
 def thumbnails(paths: Iterable[Path]) -> Iterator[np.ndarray | ImageError]:
-    return ordered_map(thumbnail, paths, usable_cores())
+    return map_in_chunks(thumbnail, paths, usable_cores())
 
 
 def sample_thumbnails(samples: Sequence[Sample]) -> Iterator[np.ndarray | ImageError]:

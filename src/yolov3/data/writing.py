@@ -15,9 +15,11 @@ from yolov3.data.writers.base import NOT_IN_XML, Entry, Files, Labelling, Splits
 from yolov3.errors import DatasetError, check_choice
 from yolov3.options.data import DatasetFormat
 from yolov3.utils.files import PathLike
+from yolov3.utils.parallel import map_in_chunks
 from yolov3.utils.signals import uninterrupted
 
 log = logging.getLogger(__name__)
+COPIERS = 4  # threads, which mostly wait for the system
 UNFINISHED = ".{}.part"
 PATH_SYNTAX = re.compile(r'[\\"]')  # which a reader takes for a folder's end, or for quotes round the path
 KEEP_ANY_NAME = ("yolo", "coco")
@@ -41,8 +43,9 @@ def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> Non
     with _written_aside(out) as aside:
         for entries in splits.values():
             (aside / entries[0].image.parent).mkdir(parents=True, exist_ok=True)
-            for sample, image in entries:
-                shutil.copyfile(sample.image, aside / image)
+            list(
+                map_in_chunks(lambda entry: shutil.copyfile(entry.sample.image, aside / entry.image), entries, COPIERS)
+            )
         for name, text in _text_files(writer, splits, labelling):
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (aside / name).write_text(text, encoding="utf-8", errors="replace", newline="\n")

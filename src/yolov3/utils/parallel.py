@@ -1,10 +1,14 @@
 """Work on several things at once, in order and in bounded memory."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import Generic, TypeVar
+
+CHUNK_ITEMS = 16
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,3 +58,13 @@ def ordered_map(
             yield pending.popleft()()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_in_chunks(
+    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """`ordered_map` for work so short that waking a thread for each item would be much of it."""
+    source = iter(items)
+    chunks = iter(lambda: list(itertools.islice(source, CHUNK_ITEMS)), [])
+    with closing(ordered_map(lambda chunk: [function(item) for item in chunk], chunks, workers)) as results:
+        yield from itertools.chain.from_iterable(results)
