@@ -1,6 +1,6 @@
 """A convolution with one filter for each channel. It has too little arithmetic to repay quantising its input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,8 +32,8 @@ from yolov3.backends.native.kernels.quantizer import Quantizer, rows_at_once
 class Lines(NamedTuple):
     """The lines of the input under one row of the output."""
 
+    top: Value
     addresses: Pointer
-    present: tuple[Value, Value]  # the range of them that are in the map
 
 
 class Group(NamedTuple):
@@ -42,7 +42,6 @@ class Group(NamedTuple):
     x: Value  # of the first
     pixels: int
     inputs: Strided  # for each line, the address of each input pixel; beyond the map's edge, that of zeros
-    present: tuple[Value, Value]
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,11 @@ class Depthwise(Kernel):
                             self.epilogue.store(place, index, 0, total)
 
     def lines(self, maps: Maps, ring_rows: Value, y: Value) -> Lines:
-        window = self.window
-        top = y * window.stride - window.padding
-        present = maximum(0 - top, 0), minimum(maps.height - top, window.size)
-        addresses = stack(INT64, window.size)
-        for i in loop(*present):
-            (addresses + i).store(maps.pixel(self.layout, (top + i) % ring_rows, 0).address())
-        return Lines(addresses, present)
+        top = y * self.window.stride - self.window.padding
+        addresses = stack(INT64, self.window.size)
+        for i in loop(0, self.window.size):
+            (addresses + i).store(maps.pixel(self.layout, maximum(top + i, 0) % ring_rows, 0).address())
+        return Lines(top, addresses)
 
     def groups(self, maps: Maps, lines: Lines, start: Value, stop: Value) -> Iterator[Group]:
         """Those that cover columns `start` to `stop` of the output. The last may be half as wide, and reach beyond."""
@@ -86,18 +83,19 @@ class Depthwise(Kernel):
             for is_whole in either(stop - x > self.pixels // 2):
                 pixels = self.pixels if is_whole else self.pixels // 2
                 left = x * self.window.stride - self.window.padding
-                yield Group(x, pixels, self._addresses(maps, lines, left, self._reach(pixels)), lines.present)
+                yield Group(x, pixels, self._addresses(maps, lines, left, self._reach(pixels)))
 
     def _addresses(self, maps: Maps, lines: Lines, left: Value, columns: int) -> Strided:
         """The edges are looked for once here, and not again for each vector of channels."""
         outside = zeros(self.layout.channels).address()
         addresses = Strided(stack(INT64, self.window.size * columns), columns)
-        for is_inside in either((left >= 0) & (left + columns <= maps.width)):
-            for i in loop(*lines.present):
+        for i in loop(0, self.window.size):
+            width = select(maps.has_row(lines.top + i), maps.width, 0)
+            for is_inside in either((left >= 0) & (left + columns <= width)):
                 for column in range(columns):
                     address = lines.addresses[i] + (left + column) * self.layout.pixel_bytes
                     if not is_inside:
-                        address = select(maps.has_column(left + column), address, outside)
+                        address = select((left + column >= 0) & (left + column < width), address, outside)
                     (addresses(i) + column).store(address)
         return addresses
 
@@ -111,7 +109,7 @@ class Depthwise(Kernel):
         window = self.window
         bias = weights(window.size**2).load(length)
         sums = [Variable(bias) for _ in range(group.pixels)]
-        for i in loop(*group.present):
+        for i in self._each_line():
             taps = [weights(i * window.size + j).load(length) for j in range(window.size)]
             for column in range(self._reach(group.pixels)):
                 values = self._input(group, i, column, start).load(length)
@@ -128,7 +126,7 @@ class Depthwise(Kernel):
         reach = self._reach(group.pixels)
         in_turns = [side + lane for lane in range(length) for side in (0, length)]
         sums = [Variable(constant(0, INT32, lanes)) for _ in range(group.pixels)]
-        for i in loop(*group.present):
+        for i in self._each_line():
             taps = [weights(i * pairs + j).of(INT32).load(length).resized(lanes) for j in range(pairs)]
             for column in range(0, reach, 2):
                 left = self._input(group, i, column, start).load(length)
@@ -140,7 +138,11 @@ class Depthwise(Kernel):
         scale, bias = (weights(window.size * pairs + k).load(length) for k in range(2))
         return [total.value.resized(length).convert("sitofp", FLOAT) * scale + bias for total in sums]
 
-    def _input(self, group: Group, line: Value, column: int, channel: Index) -> Pointer:
+    def _each_line(self) -> Iterable[Index]:
+        """Unrolled where that is little code."""
+        return range(self.window.size) if self.window.size <= 3 else loop(0, self.window.size)
+
+    def _input(self, group: Group, line: Index, column: int, channel: Index) -> Pointer:
         return self.layout.values(Pointer(group.inputs(line)[column])) + channel
 
     def _reach(self, pixels: int) -> int:
@@ -172,16 +174,15 @@ class DepthwiseRows(Kernel):
         quantizer = self.quantizer
         row_words = Gemm(self.dtype, quantizer.depth, 1).row_words
         floats = Strided(scratch + quantizer.scratch_words, quantizer.depth)
-        for y in loop(maps.start // maps.out_width, (maps.stop - 1) // maps.out_width + 1):
+        for y, start, stop in maps.output_lines(maps.start, maps.stop):
             lines = depthwise.lines(maps, ring_rows, y)
-            first_pixel = y * maps.out_width
-            stop = minimum(maps.stop - first_pixel, maps.out_width)
-            for left in loop(maximum(maps.start - first_pixel, 0), stop, self.pixels_at_once):
+            for left in loop(start, stop, self.pixels_at_once):
                 right = minimum(left + self.pixels_at_once, stop)
                 for group in depthwise.groups(maps, lines, left, right):
                     first = floats(group.x - left)
-                    for start, sums in depthwise.sums(weights, group):
+                    for channel, sums in depthwise.sums(weights, group):
                         for index, total in enumerate(sums):
-                            (first + start + index * floats.pitch).store(activate(total, depthwise.epilogue.activation))
-                own_rows = Strided(rows.first + (first_pixel + left - maps.start) * row_words, row_words)
+                            values = activate(total, depthwise.epilogue.activation)
+                            (first + channel + index * floats.pitch).store(values)
+                own_rows = Strided(rows.first + (y * maps.out_width + left - maps.start) * row_words, row_words)
                 quantizer.write(floats, own_rows, right - left, scratch)

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from yolov3.backends.native.jit.compiler import Kernel
-from yolov3.backends.native.jit.control import cells, either, loop, spans, zeros
-from yolov3.backends.native.jit.values import INT16, Pointer, Strided, Value, constant, joined, minimum
+from yolov3.backends.native.jit.control import loop, spans, zeros
+from yolov3.backends.native.jit.values import INT16, Pointer, Strided, Value, constant, joined, maximum, minimum, select
 from yolov3.backends.native.kernels.dtypes import DType, Quantized
 from yolov3.backends.native.kernels.gemm import Gemm, Prefetcher, RowStore
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
@@ -69,28 +69,42 @@ class Im2col(Kernel):
 
     def _copy_windows(self, maps: Maps, start: Value, stop: Value, rows: Strided) -> None:
         window = self.window
-        channels = self.layout.channels
-        outside = zeros(self.layout.channels)
-        has_runs = window.dilation == 1 and self.layout.pitch == channels and window.size <= 7
-        for pixel, y, x in cells(start, stop, maps.out_width):
-            row = rows(pixel - start)
+        has_runs = window.dilation == 1 and self.layout.pitch == self.layout.channels and window.size <= 7
+        for y, left, right in maps.output_lines(start, stop):
+            own_rows = Strided(rows(y * maps.out_width - start), rows.pitch)
             top = y * window.stride - window.padding
-            left = x * window.stride - window.padding
-            has_lines = (top >= 0) & (top + window.span <= maps.height)
-            has_columns = (left >= 0) & (left + math.ceil(self.run / channels) <= maps.width)
-            for in_runs in either(has_lines & has_columns) if has_runs else [False]:
-                if in_runs:
-                    for line in range(window.size):
-                        source = maps.pixel(self.layout, top + line, left)
-                        self._copy(source, row + line * window.size * channels, self.run)
-                    continue
-                for i in loop(0, window.size):
-                    for j in loop(0, window.size):
-                        tap_y = top + i * window.dilation
-                        tap_x = left + j * window.dilation
-                        is_there = maps.has_row(tap_y) & maps.has_column(tap_x)
-                        source = maps.pixel(self.layout, tap_y, tap_x).if_else(is_there, outside)
-                        self._copy(source, row + (i * window.size + j) * channels, channels)
+            first, last = self._inside(maps, top, left, right) if has_runs else (left, left)
+            for x in loop(left, right - (last - first)):
+                at_edge = select(x < first, x, x + last - first)
+                self._copy_taps(maps, top, at_edge * window.stride - window.padding, own_rows(at_edge))
+            if not has_runs:
+                continue
+            lines = [maps.pixel(self.layout, top + i, -window.padding) for i in range(window.size)]
+            for x in loop(first, last):
+                for i, line in enumerate(lines):
+                    source = line + x * window.stride * self.layout.pitch
+                    self._copy(source, own_rows(x) + i * window.size * self.layout.channels, self.run)
+
+    def _inside(self, maps: Maps, top: Value, left: Value, right: Value) -> tuple[Value, Value]:
+        """Of the outputs `left` to `right`, those whose windows lie in the map, and whose runs end within it."""
+        window = self.window
+        pixels_below = (maps.height - top - window.size) * maps.width
+        reach = maximum(math.ceil(self.run / self.layout.channels) - pixels_below, window.size)
+        first = minimum(maximum(left, math.ceil(window.padding / window.stride)), right)
+        last = maximum(maps.width + window.padding + window.stride - reach, 0) // window.stride
+        has_lines = (top >= 0) & (top + window.size <= maps.height)
+        return first, select(has_lines, minimum(maximum(last, first), right), first)
+
+    def _copy_taps(self, maps: Maps, top: Value, left: Value, row: Pointer) -> None:
+        window = self.window
+        channels = self.layout.channels
+        outside = zeros(channels)
+        for i in loop(0, window.size):
+            for j in loop(0, window.size):
+                y = top + i * window.dilation
+                x = left + j * window.dilation
+                source = maps.pixel(self.layout, y, x).if_else(maps.has_row(y) & maps.has_column(x), outside)
+                self._copy(source, row + (i * window.size + j) * channels, channels)
 
     def _copy(self, source: Pointer, destination: Pointer, count: int) -> None:
         for start, length in spans(count, self.target.lanes, unroll=2):

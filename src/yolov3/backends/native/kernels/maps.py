@@ -1,9 +1,11 @@
 """The arguments that every layer's kernel starts with, and the last steps that they all share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from yolov3.backends.native.jit.values import BYTE, FLOAT, INT16, Index, Pointer, Value
+from yolov3.backends.native.jit.control import loop
+from yolov3.backends.native.jit.values import BYTE, FLOAT, INT16, Index, Pointer, Value, maximum, minimum
 from yolov3.backends.native.kernels.activation import activate
 from yolov3.backends.native.kernels.dtypes import low_bits, rounded
 from yolov3.model.layers import Activation
@@ -44,6 +46,12 @@ class Maps(NamedTuple):
 
     def pixel(self, layout: Layout, y: Value, x: Index) -> Pointer:
         return layout.values(self.input) + (y * self.width + x) * layout.pitch
+
+    def output_lines(self, start: Value, stop: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """For output pixels `start` to `stop`: each row, with the first of their columns and the one after the last."""
+        for y in loop(start // self.out_width, (stop - 1) // self.out_width + 1):
+            first_pixel = y * self.out_width
+            yield y, maximum(start - first_pixel, 0), minimum(stop - first_pixel, self.out_width)
 
     def has_row(self, y: Value) -> Value:
         return (y >= 0) & (y < self.height)
