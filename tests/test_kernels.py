@@ -173,7 +173,7 @@ def test_a_rows_peak_plus_a_filters_peak_fits_16_bits(monkeypatch, depth):
         np.testing.assert_allclose(found[0], np.broadcast_to(peaks @ row, found[0].shape), atol=1e-4)
 
 
-@pytest.mark.parametrize("target", [TARGETS["avx2"], TARGETS["avx512-vnni"]], ids=["avx2", "avx512-vnni"])
+@pytest.mark.parametrize("target", [TARGETS["avx2"], TARGETS["avx512-vnni"]], ids=["avx-vnni", "avx512-vnni"])
 @pytest.mark.parametrize(
     ("first", "depthwise", "after"),
     [
@@ -186,7 +186,7 @@ def test_a_rows_peak_plus_a_filters_peak_fits_16_bits(monkeypatch, depth):
 def test_integers_from_the_image_through_a_depthwise_convolution(monkeypatch, target, first, depthwise, after):
     monkeypatch.setattr(chains, "BAND_WORDS", 2000)
     monkeypatch.setattr(lowering, "best_method", lambda *_: Method(100, Int16(target), None))
-    target = replace(target, multiplies_pairs=True)
+    target = replace(target, has_vnni=True)
     model = seeded(replace(first, activation="relu6"), depthwise, *after)
     model.weights[0] = model.weights[0]._replace(kernel=5 * model.weights[0].kernel)  # so that some values reach 6
     engines = [Engine(model, threads=threads, target=target) for threads in (1, 3)]
@@ -207,7 +207,7 @@ def test_the_largest_depthwise_sums_do_not_overflow():
     signs = np.array([1, -1], np.float32)
     model.weights[0] = ConvWeights(np.zeros((2, 3, 1, 1), np.float32), np.full(2, 9, np.float32))
     model.weights[1] = ConvWeights(np.ones((2, 1, 7, 7), np.float32) * signs[:, None, None, None], signs * 0)
-    (found,) = Engine(model, target=replace(HOST, multiplies_pairs=True)).forward(noise(7, 7))
+    (found,) = Engine(model, target=TARGETS["avx512-vnni"]).forward(noise(7, 7))
     np.testing.assert_allclose(found[0, 0, 0], signs * 6 * 49, rtol=1e-3)
 
 

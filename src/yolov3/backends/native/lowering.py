@@ -45,7 +45,7 @@ class Lowering:
         self._bits = bits
         self._followers = _followers(graph)
         fused = fuse(graph)
-        self._int16_maps = self._bounded_depthwise_inputs(fused) if bits < 32 and target.multiplies_pairs else set()
+        self._int16_maps = self._bounded_depthwise_inputs(fused) if bits < 32 and target.has_vnni else set()
         self._tensors = {IMAGE: self._new(IMAGE)}
         self._add(IMAGE, ReadImage(target), IMAGE_BYTES, self._tensors[IMAGE])
         for node in fused.nodes:

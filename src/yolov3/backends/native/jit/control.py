@@ -30,7 +30,6 @@ def stack(element: Any, count: int) -> Pointer:
     """Room for a few elements, for as long as the kernel runs."""
     with builder().goto_entry_block():
         slot = builder().alloca(element, None if count == 1 else count)
-    slot.align = 64 if count > 1 else None
     slot.type = ADDRESS  # llvmlite would otherwise hold every access to one type
     return Pointer(Value(slot), element)
 

@@ -154,6 +154,6 @@ class DirectGemm(Kernel):
                 tile = gemm.tile([row + i * pitch for i in range(height)], panel, len(vectors), ahead, biases + channel)
                 place = self.epilogue.at(maps, top, channel)
                 for i, products in enumerate(tile):
-                    values = [values.resized(length) for values, (_, length) in zip(products, vectors)]
+                    outputs = [values.resized(length) for values, (_, length) in zip(products, vectors)]
                     for v in range(0, len(vectors), 2):  # two vectors fill one of a 16-bit map
-                        self.epilogue.store(place, i, v * gemm.lanes, joined(values[v : v + 2]))
+                        self.epilogue.store(place, i, v * gemm.lanes, joined(outputs[v : v + 2]))

@@ -42,7 +42,7 @@ class Gemm:
 
     @cached_property
     def row_words(self) -> int:
-        return self.steps + (4 if self.dtype.is_quantized else 0)  # in fours, which keeps stores aligned
+        return self.steps + (4 if self.dtype.is_quantized else 0)  # with padding that keeps stores aligned
 
     @cached_property
     def panel_width(self) -> int:
@@ -79,7 +79,7 @@ class Gemm:
         yield from ((top, self.tile_rows) for top in loop(start, stop - left, self.tile_rows))
         if self.tile_rows > 4:
             yield from ((top, 4) for top in loop(stop - left, stop - 3, 4))
-        for height in (2, 1):
+        for height in (2, 1):  # the last binary digits of what is left
             with when((left & height) > 0):
                 yield stop - left % (2 * height), height
 

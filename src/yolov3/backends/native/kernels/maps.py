@@ -49,7 +49,7 @@ class Maps(NamedTuple):
 
     def output_lines(self, start: Value, stop: Value) -> Iterator[tuple[Value, Value, Value]]:
         """For output pixels `start` to `stop`: each row, with the first of their columns and the one after the last."""
-        for y in loop(start // self.out_width, (stop - 1) // self.out_width + 1):
+        for y in loop(start // self.out_width, (stop + self.out_width - 1) // self.out_width):
             first_pixel = y * self.out_width
             yield y, maximum(start - first_pixel, 0), minimum(stop - first_pixel, self.out_width)
 
