@@ -10,8 +10,8 @@ from training_support import small_task
 from yolov3.training.distributed import process_group
 
 
-def work(data, out, group):
-    run = small_task(data, group, sync_norm=True, clip=0)
+def work(data, out, group, acceleration):
+    run = small_task(data, group, sync_norm=True, clip=0, acceleration=acceleration)
     step = run.step(is_frozen=True)
     gradients = []
 
@@ -25,8 +25,9 @@ def work(data, out, group):
     statistics = [buffer for buffer in step.network.buffers() if buffer.is_floating_point()]
     scores = run.task.validate(square_finder(size=(128, 128), resize="stretch"))
     figures = {key: scores[key] for key in ("ap", "ap50", "voc07", "images")}
-    torch.save([gradients, losses, statistics, figures], f"{out}/{group.size}-{group.rank}.pt")
+    torch.save([gradients, losses, statistics, figures], f"{out}/{acceleration}-{group.size}-{group.rank}.pt")
 
 
 with process_group("cpu") as group:
-    work(*sys.argv[1:], group)
+    for acceleration in ("none", "auto"):
+        work(*sys.argv[1:], group, acceleration)

@@ -59,12 +59,21 @@ def children(process):
 def test_two_processes_have_the_gradients_and_the_scores_of_one(dataset, tmp_path):
     for command in ([sys.executable], TORCHRUN):
         subprocess.run([*command, ROOT / "tests/distributed_worker.py", dataset, tmp_path], check=True)
-    *expected, figures = torch.load(tmp_path / "1-0.pt")
+    *expected, figures = torch.load(tmp_path / "none-1-0.pt")
     assert len(expected[0][0]) < len(expected[0][1]) and 0 < figures["ap"] < 1
     for rank in range(2):
-        *found, own_figures = torch.load(tmp_path / f"2-{rank}.pt")
-        torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-4)  # a weight gradient is summed in int16 blocks
+        *found, own_figures = torch.load(tmp_path / f"none-2-{rank}.pt")
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
         assert own_figures == figures
+
+    # On the engine, a sum in another order can round otherwise and so move a value across an activation's kink.
+    expected_steps, *expected, _ = torch.load(tmp_path / "auto-1-0.pt")
+    for rank in range(2):
+        steps, *found, _ = torch.load(tmp_path / f"auto-2-{rank}.pt")
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-4)
+        for gradients in zip(steps, expected_steps, strict=True):
+            together, alone = (torch.cat([tensor.flatten() for tensor in tensors]) for tensors in gradients)
+            assert (together - alone).norm() < 2e-2 * alone.norm()
 
 
 def test_a_killed_worker_or_ctrl_c_loses_no_checkpoint(cli, dataset, tmp_path):

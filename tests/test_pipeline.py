@@ -4,13 +4,15 @@ import multiprocessing
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import BLUE, RED, box_of, noise, save, square_finder, squares, write
 
 from yolov3 import Detector, Yolov3Error, bundled
+from yolov3.detection import pipeline
 from yolov3.detection.batches import share_of
 from yolov3.media import images
 from yolov3.media.jpeg import PlainJpeg
@@ -87,6 +89,35 @@ def test_the_pipeline_gives_the_boxes_of_the_plain_steps():
     for found in [detector(bundled.SAMPLE_PHOTO, conf=0.01), *detector([bundled.SAMPLE_PHOTO] * 5, conf=0.01)]:
         assert found.class_id.tolist() == plain.class_id.tolist() and len(found) > 3
         np.testing.assert_allclose(found.xyxy, to_images(plain.xyxy, [placement], 0 * plain.class_id), atol=1e-3)
+
+
+def test_the_images_under_way_are_limited_by_their_pixels(tmp_path, model_file, monkeypatch):
+    monkeypatch.setattr(pipeline, "PIXELS_PER_WORKER", 10 * 64 * 64)
+    small, large = (save(noise(side, side)[0], tmp_path / f"{side}.jpg") for side in (64, 256))
+    detector = Detector(model_file, threads=1)
+
+    def taken_before_the_first_wait(paths):
+        taken = []
+        future = Future()  # of work that never ends
+        monkeypatch.setattr(BatchQueue, "submit", lambda _, job: taken.append(job) or future)
+        monkeypatch.setattr(future, "exception", lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            detector(paths, keep_pixels=True)
+        return len(taken)
+
+    assert taken_before_the_first_wait([small] * 30) == 11
+    assert taken_before_the_first_wait([large] * 30) == 3
+    assert taken_before_the_first_wait([small] * 3 + [large] * 30) == 5
+
+
+@pytest.mark.skipif(not Path("/dev/fd").exists(), reason="needs a path for a pipe")
+def test_an_image_from_a_pipe_is_read_only_once(tmp_path, detector):
+    reader, writer = os.pipe()
+    os.write(writer, save(squares((1, 1, RED)), tmp_path / "a.png").read_bytes())
+    os.close(writer)
+    (found,) = detector([f"/dev/fd/{reader}"], keep_pixels=True)
+    os.close(reader)
+    assert found.xyxy.tolist() == [box_of(1, 1)]
 
 
 def test_a_cancelled_request_stops_between_tiles(model_file, monkeypatch):

@@ -64,6 +64,8 @@ def open_plain_jpeg(source: object, max_bytes: int = MAX_BYTES) -> PlainJpeg | N
 
 def plain_jpeg_size(path: PathLike) -> Size | None:
     """The size of such a JPEG, from the start of its file. None for anything else, and for a very long header."""
+    if not os.path.isfile(path):  # noqa: PTH113 (what is read from a pipe would be gone)
+        return None
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             jpeg = open_plain_jpeg(file.read(HEADER_BYTES))
