@@ -38,10 +38,7 @@ def judge(found: Candidates, labels: Labels, matches: Matches, threshold: float)
         Verdict("found", int(found.class_id[row]), row, int(matches.gt_index[row]))
         for row in np.flatnonzero(is_confident & (matches.outcome == TRUE_POSITIVE)).tolist()
     ]
-    verdicts += [
-        _false_positive(found, row, labels)
-        for row in np.flatnonzero(is_confident & (matches.outcome == FALSE_POSITIVE)).tolist()
-    ]
+    verdicts += _false_positives(found, np.flatnonzero(is_confident & (matches.outcome == FALSE_POSITIVE)), labels)
     aimed_at = {verdict.gt_index for verdict in verdicts}
     missed = [index for index in np.flatnonzero(~labels.ignored).tolist() if index not in aimed_at]
     return verdicts + [Verdict("missed", int(labels.class_id[index]), None, index) for index in missed]
@@ -56,16 +53,21 @@ def in_words(kind: Kind) -> str:
     return kind.replace("_", " ")
 
 
-def _false_positive(found: Candidates, row: int, labels: Labels) -> Verdict:
-    overlap = iou(found.xyxy[row].astype(np.float64), labels.xyxy) * (labels.kind != CROWD)
-    is_own_class = labels.class_id == found.class_id[row]
+def _false_positives(found: Candidates, rows: np.ndarray, labels: Labels) -> list[Verdict]:
+    """The first rule that fits a detection decides."""
+    class_id = found.class_id[rows]
+    verdicts = [Verdict("false_alarm", own, row, None) for own, row in zip(class_id.tolist(), rows.tolist())]
+    if not (len(rows) and len(labels.xyxy)):
+        return verdicts
+    overlap = iou(found.xyxy[rows, None].astype(np.float64), labels.xyxy) * (labels.kind != CROWD)
+    is_own_class = labels.class_id == class_id[:, None]
     rules: list[tuple[Kind, np.ndarray, float]] = [
         ("duplicate", overlap * is_own_class, THRESHOLD),
         ("wrong_class", overlap * ~is_own_class, THRESHOLD),
         ("loose_box", overlap * is_own_class, LOOSE_IOU),
     ]
-    for kind, overlaps, least in rules:
-        if overlaps.max(initial=0) >= least:
-            gt_index = int(overlaps.argmax())
-            return Verdict(kind, int(labels.class_id[gt_index]), row, gt_index)
-    return Verdict("false_alarm", int(found.class_id[row]), row, None)
+    for kind, overlaps, least in reversed(rules):
+        for place in np.flatnonzero(overlaps.max(1) >= least).tolist():
+            gt_index = int(overlaps[place].argmax())
+            verdicts[place] = Verdict(kind, int(labels.class_id[gt_index]), int(rows[place]), gt_index)
+    return verdicts

@@ -66,10 +66,11 @@ def write_results(path: Path, dataset: Dataset, predictions: Predictions) -> Non
 
 
 def _look_up(rows: Sequence[dict], field: str, indices: dict[str, int]) -> np.ndarray:
-    ids = [id_text(row[field]) for row in rows]
-    if unknown := [text for text in ids if text not in indices]:
+    ids = [row[field] for row in rows]
+    texts = {value: id_text(value) for value in dict.fromkeys(ids)}  # there are far fewer ids than rows
+    if unknown := [text for text in texts.values() if text not in indices]:
         raise LookupError(f"{field} {unknown[0][:40]} is one that the dataset does not have")
-    return np.array([indices[text] for text in ids], np.int64)
+    return np.array([indices[texts[value]] for value in ids], np.int64)
 
 
 def _image_indices(document: dict, dataset: Dataset, samples: Sequence[Sample]) -> dict[str, int]:
