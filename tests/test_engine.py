@@ -44,7 +44,7 @@ def test_whole_seeded_yolov3(data):
     """With batch norm at work, a random network amplifies rounding some thirty times, far more than a trained one."""
     batch, others = np.split(photos((416, 416), 6), [2])
     model = calibrated(load_model("yolov3", allow_untrained=True), others)
-    # It is 0.9e-2 with the methods that are quickest on AVX2, and 1.1e-2 with those for AVX-512 VNNI.
+    # It is about 1e-2, and differs a little with the methods that are quickest on each processor.
     assert error(Engine(model).forward(batch), reference(model, batch, torch.float32)) < 1.3e-2
 
 

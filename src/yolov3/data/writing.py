@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from yolov3.data import partial_labels
@@ -43,12 +44,14 @@ def write_dataset(dataset: Dataset, out: PathLike, format: DatasetFormat) -> Non
     with _written_aside(out) as aside:
         for entries in splits.values():
             (aside / entries[0].image.parent).mkdir(parents=True, exist_ok=True)
-            list(
-                map_in_chunks(lambda entry: shutil.copyfile(entry.sample.image, aside / entry.image), entries, COPIERS)
-            )
+            list(map_in_chunks(partial(_copy_image, aside), entries, COPIERS))
         for name, text in _text_files(writer, splits, labelling):
             (aside / name).parent.mkdir(parents=True, exist_ok=True)
             (aside / name).write_text(text, encoding="utf-8", errors="replace", newline="\n")
+
+
+def _copy_image(folder: Path, entry: Entry) -> None:
+    shutil.copyfile(entry.sample.image, folder / entry.image)
 
 
 def _model_of(samples: Sequence[Sample]) -> str | None:
@@ -72,11 +75,11 @@ def _warn_of_losses(samples: Sequence[Sample], names: Sequence[str], format: Dat
         log.warning("These labels cannot hold control characters, so they are spelled out in: %s", ", ".join(changed))
     if format == "yolo" and (ignored := sum(sample.labels.ignored.sum() for sample in samples)):
         log.warning("YOLO labels cannot mark difficult boxes or crowds, so %d of them were left out.", ignored)
-    if partial := sum(bool(sample.unlabelled_classes) for sample in samples):
+    if partly_labelled := sum(bool(sample.unlabelled_classes) for sample in samples):
         message = (
             "%s images come from a dataset that did not label every class. %s records that; other tools ignore it."
         )
-        log.warning(message, f"{partial:,}", partial_labels.FILE_NAME)
+        log.warning(message, f"{partly_labelled:,}", partial_labels.FILE_NAME)
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class Pipeline:
                 future.cancel()
 
     def _room_for(self, image: Input, request: Request, window: int) -> int:
-        """Its share of the window: the pixels that it keeps, within limits that let some and not too many fit."""
+        """The pixels that it keeps, bounded so that each worker has from two images to two batches under way."""
         backend = self._backend
         least = window // (2 * backend.workers * backend.batch_size)
         most = window // max(2 * backend.workers, backend.batch_size if backend.needs_batches else 1)

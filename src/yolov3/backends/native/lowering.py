@@ -51,10 +51,10 @@ class Lowering:
         for node in fused.nodes:
             self._tensors[node.index] = self._lower(node)
         self.outputs = [self._tensors[index] for index in fused.outputs]
-        read = [buffer for operation in self.operations[1:] for buffer in operation.buffers]
-        if IMAGE not in read + [tensor.buffer for tensor in self.outputs]:
+        kept = {tensor.buffer for tensor in self.outputs}
+        if IMAGE not in kept.union(*(operation.buffers for operation in self.operations[1:])):
             del self.operations[0]  # the first convolution reads the bytes
-        self.operations = _with_separable_convolutions(self.operations, {tensor.buffer for tensor in self.outputs})
+        self.operations = _with_separable_convolutions(self.operations, kept)
 
     def _new(self, index: int) -> Tensor:
         channels = self._shapes[index].channels

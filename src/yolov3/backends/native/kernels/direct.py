@@ -74,7 +74,7 @@ class Im2col(Kernel):
             own_rows = Strided(rows(y * maps.out_width - start), rows.pitch)
             top = y * window.stride - window.padding
             first, last = self._inside(maps, top, left, right) if has_runs else (left, left)
-            for x in loop(left, right - (last - first)):
+            for x in loop(left, right - (last - first)):  # one loop serves both edges, which halves its code
                 at_edge = select(x < first, x, x + last - first)
                 self._copy_taps(maps, top, at_edge * window.stride - window.padding, own_rows(at_edge))
             if not has_runs:

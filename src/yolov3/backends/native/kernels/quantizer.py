@@ -12,7 +12,9 @@ from yolov3.backends.native.kernels.dtypes import PairedInt16, Quantized, low_bi
 
 CACHED_WORDS = 4096  # of floats that wait in the first-level cache
 MAX_ROWS = 64
-CHAINS = 4  # partial measures of a row, so that each need not wait for the one before
+# A long row is measured in several chains, so that each step need not wait for the one before.
+MAX_CHAINS = 4
+VECTORS_PER_CHAIN = 4
 BLOCK = 4  # lanes in the 128 bits within which shuffles are cheapest
 
 
@@ -31,6 +33,7 @@ class Quantizer:
     scratch_words = 18 * MAX_ROWS  # for each row: a vector, a scale and its inverse
 
     def write(self, floats: Strided, rows: Strided, count: Index, scratch: Pointer) -> None:
+        """`count` is at most `MAX_ROWS`."""
         dtype = self.dtype
         lanes = dtype.target.lanes
         steps = dtype.words(self.depth)
@@ -51,17 +54,22 @@ class Quantizer:
             if isinstance(dtype, PairedInt16):
                 vectors(row).store(own_pairs)
         if isinstance(dtype, PairedInt16):
-            for first in loop(0, count, lanes):
-                parts = [vectors(first + i).of(INT32).load(lanes) for i in range(lanes)]
-                (scales + first).store(reduce_each(parts, operator.add))
-            for row in loop(0, count):
-                (rows(row) + steps + 1).store(scales.of(INT32)[row])
+            self._add_up_own_pairs(vectors, Strided(rows.first + steps + 1, rows.pitch), count, scratch.of(INT32))
+
+    def _add_up_own_pairs(self, vectors: Strided, places: Strided, count: Index, totals: Pointer) -> None:
+        lanes = self.dtype.target.lanes
+        for first in loop(0, count, lanes):
+            parts = [vectors(first + i).of(INT32).load(lanes) for i in range(lanes)]
+            (totals + first).store(reduce_each(parts, operator.add))
+        for row in loop(0, count):
+            places(row).store(totals[row])
 
     def _measure(self, floats: Pointer) -> Value:
         lanes = self.dtype.target.lanes
-        chains = [Variable(constant(0, FLOAT, lanes)) for _ in range(min(CHAINS, math.ceil(self.depth / 4 / lanes)))]
-        for number, (start, length) in enumerate(spans(self.depth, lanes, unroll=CHAINS)):
-            chain = chains[number % len(chains)]
+        count = min(math.ceil(self.depth / lanes / VECTORS_PER_CHAIN), MAX_CHAINS)
+        chains = [Variable(constant(0, FLOAT, lanes)) for _ in range(count)]
+        for number, (start, length) in enumerate(spans(self.depth, lanes, unroll=MAX_CHAINS)):
+            chain = chains[number % count]
             chain.value = self.dtype.measure(chain.value, (floats + start).load(length).resized(lanes))
         return functools.reduce(self.dtype.merge, (chain.value for chain in chains))
 
