@@ -67,9 +67,10 @@ def test_two_processes_have_the_gradients_and_the_scores_of_one(dataset, tmp_pat
         assert own_figures == figures
 
     # On the engine, a sum in another order can round otherwise and so move a value across an activation's kink.
-    expected_steps, *expected, _ = torch.load(tmp_path / "auto-1-0.pt")
+    expected_steps, *expected, figures = torch.load(tmp_path / "auto-1-0.pt")
     for rank in range(2):
-        steps, *found, _ = torch.load(tmp_path / f"auto-2-{rank}.pt")
+        steps, *found, own_figures = torch.load(tmp_path / f"auto-2-{rank}.pt")
+        assert own_figures == figures
         torch.testing.assert_close(found, expected, rtol=1e-3, atol=2e-4)
         for gradients in zip(steps, expected_steps, strict=True):
             together, alone = (torch.cat([tensor.flatten() for tensor in tensors]) for tensors in gradients)

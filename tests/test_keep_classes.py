@@ -149,9 +149,9 @@ def test_a_run_learns_new_classes_and_resumes_without_the_old_file(tmp_path):
     assert grown.names == ("cat", "dog", "Red", "a") and grown.calibration[9] == (1.5, 1, 1, 0)
     assert not np.allclose(split_pyramids(grown)[1].weights[5].kernel, old.weights[5].kernel)
     before, after = (Detector(model)(noise(128, 64)[0], conf=0.1, classes=[0, 1, 2]) for model in (old, grown))
-    # Rounding can swap boxes of nearly equal scores, also across the cut at max_det.
+    # Rounding can swap boxes of nearly equal scores.
     is_same = (abs(before.xyxy[:, None] - after.xyxy).max(2) < 0.05) & (before.class_id[:, None] == after.class_id)
-    assert len(before) == len(after) > 0 and is_same.any(1).mean() >= 0.99
+    assert len(before) == len(after) > 0 and is_same.any(1).all()
 
     (tmp_path / "old.safetensors").unlink()
     assert same_weights(train(resume=tmp_path / "at1").model, scores.model)

@@ -151,8 +151,8 @@ def _trace(kernel: Kernel) -> Any:
 
 
 def _parameter(kind: Any, words: Any) -> Any:
-    """A `Value` or a `Pointer` takes one word, and a named tuple one for each of its fields."""
-    if issubclass(kind, tuple):
+    """A `Value`, an `Index` or a `Pointer` takes one word, and a named tuple one for each of its fields."""
+    if isinstance(kind, type) and issubclass(kind, tuple):
         return kind(*(_parameter(field, words) for field in kind.__annotations__.values()))
     word = next(words)
     if kind is Rest:

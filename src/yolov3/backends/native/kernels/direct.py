@@ -10,6 +10,7 @@ from yolov3.backends.native.kernels.dtypes import DType, Quantized
 from yolov3.backends.native.kernels.gemm import Gemm, Prefetcher, RowStore
 from yolov3.backends.native.kernels.maps import Epilogue, Layout, Maps
 from yolov3.backends.native.kernels.quantizer import Quantizer, rows_at_once
+from yolov3.backends.native.memory import round_up
 
 LEAST_ROWS = 8  # that are quantised together
 
@@ -121,7 +122,7 @@ class ImageRows(Im2col):
     @property
     def run(self) -> int:
         """Whole vectors are quicker. What is too much lands where the next line or the scale then goes."""
-        return math.ceil(super().run / 8) * 8
+        return round_up(super().run, 8)
 
     def body(self, maps: Maps, rows: RowStore, scratch: Pointer) -> None:
         gemm = Gemm(self.dtype, self.depth, 1)

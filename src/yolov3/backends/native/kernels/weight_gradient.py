@@ -1,7 +1,8 @@
 """The gradient of a convolution's weights, as a matrix product whose depth runs over pixels or Winograd tiles.
 
 One side is the outputs' gradient, with a column for each filter. The other is the inputs, with a column for each weight
-of a filter. Both are packed as panels, a block of the depth at a time.
+of a filter. Both are packed as panels, a block of the depth at a time. A plane is the matrix of one of Winograd's
+positions.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from yolov3.backends.native.jit.compiler import Kernel
 from yolov3.backends.native.jit.control import either, loop, spans, zeros
-from yolov3.backends.native.jit.values import FLOAT, Index, Pointer, Value, constant, integer
+from yolov3.backends.native.jit.values import FLOAT, Index, Pointer, Strided, Value, constant, integer
 from yolov3.backends.native.kernels.dtypes import DType, Quantized, rounded
 from yolov3.backends.native.kernels.gemm import Gemm, Prefetcher
 from yolov3.backends.native.kernels.transforms import Transform, apply
@@ -18,16 +19,6 @@ from yolov3.backends.native.kernels.transforms import Transform, apply
 ROW_PANEL = 16  # the width of the panels of the outputs' gradient, whose columns are the rows of the product
 TILE_ROWS = 4  # it divides ROW_PANEL
 MEASURED_LINES = 8  # at a time, in registers
-
-
-class Planes(NamedTuple):
-    """A matrix for each of Winograd's positions."""
-
-    first: Pointer
-    words: Value  # from one to the next
-
-    def __call__(self, position: Index) -> Pointer:
-        return self.first + position * self.words
 
 
 class ColumnOfPanel(Pointer):
@@ -53,7 +44,7 @@ class PackColumns(Kernel):
         return math.ceil(self.columns / self.panel_width) * self.panel_width
 
     def body(
-        self, floats: Planes, panels: Planes, positions: Value, count: Value, depth: Value, inverses: Pointer
+        self, floats: Strided, panels: Strided, positions: Value, count: Value, depth: Value, inverses: Pointer
     ) -> None:
         """`inverses` has room for `padded` floats."""
         dtype = self.dtype
@@ -96,7 +87,7 @@ class PackColumns(Kernel):
 
 
 class Panels(NamedTuple):
-    planes: Planes
+    planes: Strided
     length: Value
 
 
@@ -106,7 +97,7 @@ class Accumulate(Kernel):
 
     gemm: Gemm  # of one panel
 
-    def body(self, rows: Panels, columns: Panels, sums: Planes, positions: Value, is_first: Value) -> None:
+    def body(self, rows: Panels, columns: Panels, sums: Strided, positions: Value, is_first: Value) -> None:
         gemm = self.gemm
         pitch = columns.length * gemm.panel_width
         row_panel_words = gemm.panel_words // gemm.panel_width * ROW_PANEL
@@ -134,7 +125,7 @@ class Accumulate(Kernel):
 class Sums(NamedTuple):
     """What `Accumulate` left, in one or more copies for different parts of the batch."""
 
-    planes: Planes
+    planes: Strided
     pitch: Value
     copies: Value
     copy_words: Value
@@ -151,7 +142,7 @@ class WriteGradient(Kernel):
         positions = self.transform.points**2 if self.transform else 1
         taps = 9 if self.transform else 1
         for row in loop(0, filters):
-            line = Planes(sums.planes.first + row * sums.pitch, sums.planes.words)
+            line = Strided(sums.planes.first + row * sums.pitch, sums.planes.pitch)
             for copy in loop(1, sums.copies):
                 for position in loop(0, positions):
                     for column in loop(0, columns, self.lanes):
